@@ -1,0 +1,1 @@
+"""What producers, processors and sinks share in talking to Kafka."""

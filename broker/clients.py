@@ -1,0 +1,166 @@
+"""One configuration for every Kafka client, and what its errors mean."""
+
+import logging
+import time
+from collections.abc import Callable, Mapping
+from typing import Any, TypeVar
+
+from confluent_kafka import Consumer, KafkaError, KafkaException, Producer
+from confluent_kafka.admin import AdminClient
+
+from inorder.schemas.errors import InorderError, UnreachableError
+from inorder.schemas.settings import Settings
+
+SESSION_TIMEOUT_S = 6  # the least that a broker allows by default
+CONNECT_TIMEOUT_S = 10
+
+log = logging.getLogger("inorder.kafka")
+Client = TypeVar("Client")
+Properties = Mapping[str, Any]
+
+_REFUSALS = {
+    KafkaError._AUTHENTICATION,
+    KafkaError.SASL_AUTHENTICATION_FAILED,
+    KafkaError.TOPIC_AUTHORIZATION_FAILED,
+    KafkaError.GROUP_AUTHORIZATION_FAILED,
+    KafkaError.CLUSTER_AUTHORIZATION_FAILED,
+}
+
+
+class Cluster:
+    """Makes clients for the cluster in `settings`.
+
+    The user's properties override our tuning, but never a property that a promise rests on.
+    """
+
+    def __init__(self, settings: Settings) -> None:
+        if not settings.kafka:
+            raise InorderError(
+                "No Kafka is configured: set INORDER_KAFKA to its host:port, or run `inorder up`."
+            )
+        self.settings = settings
+        self._refusal: KafkaError | None = None
+        self._last_error: KafkaError | None = None
+        self._warned_at = float("-inf")
+        self._connected = False
+
+    def admin(self) -> AdminClient:
+        """A client that has reached the cluster. Raises promptly if it cannot."""
+        admin = self._create(AdminClient, {}, {})
+        self.reach(admin)
+        return admin
+
+    def producer(self, tuning: Properties = {}) -> Producer:
+        """An idempotent producer that partitions by key as Java clients do."""
+        return self._create(
+            Producer,
+            {"compression.type": "lz4", "partitioner": "murmur2_random", **tuning},
+            {"enable.idempotence": True, "acks": "all"},
+        )
+
+    def consumer(self, group: str, tuning: Properties = {}) -> Consumer:
+        """A consumer that reads only committed records, and never commits or skips by itself."""
+        return self._create(
+            Consumer,
+            {
+                "session.timeout.ms": SESSION_TIMEOUT_S * 1000,
+                "heartbeat.interval.ms": 500,
+                "fetch.queue.backoff.ms": 10,
+                "fetch.max.bytes": 2 << 20,
+                "queued.max.messages.kbytes": 32 << 10,
+                **tuning,
+            },
+            {
+                "group.id": group,
+                "group.protocol": "classic",
+                "partition.assignment.strategy": "roundrobin",
+                "isolation.level": "read_committed",
+                "enable.auto.commit": False,
+                "enable.partition.eof": False,
+                "auto.offset.reset": "error",
+            },
+        )
+
+    def reach(self, client: AdminClient | Producer) -> None:
+        """Return once a broker has answered `client`."""
+        deadline = time.monotonic() + CONNECT_TIMEOUT_S
+        while True:
+            try:
+                client.list_topics(timeout=1)
+            except KafkaException:
+                client.poll(0)
+                self.check()
+                refused = "refused" in str(self._last_error) or "resolve" in str(self._last_error)
+                if time.monotonic() > deadline - (CONNECT_TIMEOUT_S - 2) * refused:
+                    raise self.unreachable(self._last_error) from None
+            else:
+                self._connected = True
+                return
+
+    def check(self) -> None:
+        """Raise if Kafka has told a client something that retrying cannot mend."""
+        if self._refusal:
+            raise self.explain(self._refusal)
+
+    def explain(self, error: KafkaError) -> InorderError:
+        if _is_refusal(error):
+            return InorderError(
+                f"Kafka at {self.settings.kafka} refused us ({_brief(error)}); check the "
+                "INORDER_KAFKA_SASL_* and INORDER_KAFKA_SSL_* settings and the user's ACLs."
+            )
+        if error.retriable() or error.code() in (KafkaError._TIMED_OUT, KafkaError._TRANSPORT):
+            return self.unreachable(error)
+        return InorderError(f"Kafka at {self.settings.kafka} reports: {_brief(error)}.")
+
+    def unreachable(self, error: KafkaError | None) -> UnreachableError:
+        cause = f" ({_brief(error)})" if error else ""
+        return UnreachableError(
+            f"Kafka at {self.settings.kafka} does not answer{cause}; "
+            "check INORDER_KAFKA, or start one with `inorder up`."
+        )
+
+    def note(self, error: KafkaError) -> None:
+        """Take in an error that a client reported. librdkafka retries the passing ones itself."""
+        if error.fatal() or _is_refusal(error):
+            self._refusal = error
+        elif error.code() != KafkaError._ALL_BROKERS_DOWN:
+            self._last_error = error
+        if self._connected and not self._refusal and time.monotonic() > self._warned_at + 10:
+            self._warned_at = time.monotonic()
+            log.warning("Waiting for Kafka: %s", _brief(error))
+
+    def _create(
+        self, make: Callable[[dict[str, Any]], Client], tuning: Properties, required: Properties
+    ) -> Client:
+        properties = {
+            "client.id": "inorder",
+            "reconnect.backoff.max.ms": 1000,
+            "socket.keepalive.enable": True,
+            "socket.nagle.disable": True,
+            "topic.metadata.refresh.interval.ms": 5000,  # added partitions are noticed by this
+            "allow.auto.create.topics": False,
+            "log_level": 0,  # errors reach `note`
+            **tuning,
+            **self.settings.kafka_properties,
+            **required,
+            "bootstrap.servers": self.settings.kafka,
+            "error_cb": self.note,
+        }
+        try:
+            return make(properties)
+        except KafkaException as error:
+            raise InorderError(
+                f"An INORDER_KAFKA_* setting is wrong: {_brief(error.args[0])}."
+            ) from None
+
+
+def _is_refusal(error: KafkaError) -> bool:
+    """A connection cut in the middle of a handshake has these codes too, but is an outage."""
+    text = error.str() or ""
+    if error.code() == KafkaError._SSL:
+        return "certificate" in text
+    return error.code() in _REFUSALS and "Local: " not in text
+
+
+def _brief(error: KafkaError) -> str:
+    return " ".join((error.str() or error.name()).split(" (after ")[0].split())

@@ -1,0 +1,3 @@
+from inorder.cli.main import main
+
+main()

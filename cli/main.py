@@ -1,0 +1,50 @@
+"""The command table, and how failures become exit codes."""
+
+import importlib
+import sys
+
+import click
+
+# Each module is imported only when its command runs, and imports little until it is called.
+COMMANDS = {
+    "demo": "demo",
+    "up": "up",
+    "migrate": "migrate",
+    "processor": "workers",
+    "sink": "workers",
+    "publish": "publish",
+    "wait": "wait",
+}
+
+EXIT_FAILED = 1
+EXIT_UNREACHABLE = 3  # click uses 2 for a wrong command line
+
+
+class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in COMMANDS:
+            return None
+        module = importlib.import_module(f"inorder.cli.{COMMANDS[cmd_name]}")
+        command: click.Command = getattr(module, cmd_name.replace("-", "_"))
+        return command
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(package_name="inorder")
+def inorder() -> None:
+    """Exact PostgreSQL tables from Kafka events that arrive late, twice or out of order."""
+
+
+def main() -> None:
+    try:
+        inorder(prog_name="inorder")
+    except Exception as error:
+        from inorder.schemas.errors import InorderError, UnreachableError
+
+        if not isinstance(error, InorderError):
+            raise
+        click.echo(f"Error: {error}", err=True)
+        sys.exit(EXIT_UNREACHABLE if isinstance(error, UnreachableError) else EXIT_FAILED)

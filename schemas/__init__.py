@@ -1,0 +1,31 @@
+"""Declare streams: a pydantic model, and the tables to keep from its events."""
+
+from inorder.schemas.errors import DeclarationError, InorderError, InvalidEventError
+from inorder.schemas.event import Event, Identifier
+from inorder.schemas.settings import Settings
+from inorder.schemas.stream import FirstOf, Record, Stream
+from inorder.schemas.tables import Count, If, Latest, Max, Mean, Min, State, Sum, Totals
+from inorder.schemas.windows import Hopping, Tumbling
+
+__all__ = [
+    "Count",
+    "DeclarationError",
+    "Event",
+    "FirstOf",
+    "Hopping",
+    "Identifier",
+    "If",
+    "InorderError",
+    "InvalidEventError",
+    "Latest",
+    "Max",
+    "Mean",
+    "Min",
+    "Record",
+    "Settings",
+    "State",
+    "Stream",
+    "Sum",
+    "Totals",
+    "Tumbling",
+]

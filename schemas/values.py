@@ -1,0 +1,107 @@
+"""Python values in the form in which they travel to PostgreSQL, and back.
+
+Numbers and booleans stay as they are; all else is text in one spelling. `to_stored` refuses what
+PostgreSQL would refuse, because there one bad value fails its whole batch.
+"""
+
+import json
+import math
+import re
+from collections.abc import Callable
+from datetime import UTC, date, datetime, tzinfo
+from decimal import Decimal
+from enum import Enum
+from typing import Any
+from uuid import UUID
+
+from pydantic_core import to_json, to_jsonable_python
+
+from inorder.schemas.columns import Column, Kind
+
+MAX_INTEGER = 2**63 - 1
+MAX_DECIMAL_DIGITS = 1000
+_NO_NUL = "holds a NUL character, which PostgreSQL cannot store"
+_JSON_NUL = re.compile(r"(?<!\\)(?:\\\\)*\\u0000")
+
+Convert = Callable[[Any], Any]
+
+
+def to_stored(column: Column, zone: tzinfo | None = None) -> Convert:
+    """A function that gives a value's stored form, or raises `ValueError`."""
+    convert = _CONVERTERS.get(column.kind) or (lambda value: _time(value, zone))
+
+    def store(value: Any) -> Any:
+        if value is None:
+            if column.optional:
+                return None
+            raise ValueError("cannot be null")
+        return convert(value.value if isinstance(value, Enum) else value)
+
+    return store
+
+
+def from_stored(kind: Kind, values: list[Any]) -> list[Any]:
+    """A frame's column as Python values. Frames already hold dates and times as such."""
+    parsers: dict[Kind, Convert] = {Kind.DECIMAL: Decimal, Kind.UUID: UUID, Kind.JSON: json.loads}
+    parse = parsers.get(kind)
+    return [None if value is None else parse(value) for value in values] if parse else values
+
+
+def _text(value: Any) -> str:
+    text = value if type(value) is str else str(to_jsonable_python(value))
+    if "\0" in text:
+        raise ValueError(_NO_NUL)
+    text.encode()  # refuses a lone surrogate
+    return text
+
+
+def _integer(value: Any) -> int:
+    if not -MAX_INTEGER - 1 <= value <= MAX_INTEGER:
+        raise ValueError("does not fit a 64-bit integer; declare it as Decimal or text")
+    return int(value)
+
+
+def _float(value: Any) -> float:
+    if not math.isfinite(value):
+        raise ValueError("is not a finite number")
+    return float(value)
+
+
+def _decimal(value: Any) -> str:
+    number = Decimal(value)
+    if not number.is_finite():
+        raise ValueError("is not a finite number")
+    text = str(number)
+    if len(text) > MAX_DECIMAL_DIGITS or abs(number.adjusted()) > MAX_DECIMAL_DIGITS:
+        raise ValueError(f"has more than {MAX_DECIMAL_DIGITS:,} digits")
+    return text
+
+
+def _time(value: datetime, zone: tzinfo | None) -> str:
+    if value.tzinfo is None:
+        if zone is None:
+            raise ValueError("has no time zone; add an offset such as Z, or declare zone=")
+        value = value.replace(tzinfo=zone)
+    try:
+        return value.astimezone(UTC).isoformat()
+    except OverflowError:
+        raise ValueError("lies outside the years 1 to 9999") from None
+
+
+def _json(value: Any) -> str:
+    text = to_json(value, inf_nan_mode="strings").decode()
+    if _JSON_NUL.search(text):
+        raise ValueError(_NO_NUL)
+    return text
+
+
+_CONVERTERS: dict[Kind, Convert] = {
+    Kind.TEXT: _text,
+    Kind.INTEGER: _integer,
+    Kind.FLOAT: _float,
+    Kind.DECIMAL: _decimal,
+    Kind.BOOLEAN: bool,
+    Kind.UUID: lambda value: str(value if isinstance(value, UUID) else UUID(value)),
+    Kind.DATE: date.isoformat,
+    Kind.JSON: _json,
+}
