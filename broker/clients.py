@@ -17,6 +17,7 @@ CONNECT_TIMEOUT_S = 10
 log = logging.getLogger("inorder.kafka")
 Client = TypeVar("Client")
 Properties = Mapping[str, Any]
+_UNTUNED: Properties = {}
 
 _REFUSALS = {
     KafkaError._AUTHENTICATION,
@@ -50,7 +51,7 @@ class Cluster:
         self.reach(admin)
         return admin
 
-    def producer(self, tuning: Properties = {}) -> Producer:
+    def producer(self, tuning: Properties = _UNTUNED) -> Producer:
         """An idempotent producer that partitions by key as Java clients do."""
         return self._create(
             Producer,
@@ -58,7 +59,7 @@ class Cluster:
             {"enable.idempotence": True, "acks": "all"},
         )
 
-    def consumer(self, group: str, tuning: Properties = {}) -> Consumer:
+    def consumer(self, group: str, tuning: Properties = _UNTUNED) -> Consumer:
         """A consumer that reads only committed records, and never commits or skips by itself."""
         return self._create(
             Consumer,

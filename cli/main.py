@@ -9,11 +9,22 @@ import click
 COMMANDS = {
     "demo": "demo",
     "up": "up",
+    "init": "declare",
+    "schema": "declare",
     "migrate": "migrate",
     "processor": "workers",
     "sink": "workers",
+    "api": "api",
+    "relay": "relay",
     "publish": "publish",
     "wait": "wait",
+    "status": "status",
+    "audit": "audit",
+    "rebuild": "audit",
+    "dead-letters": "dead_letters",
+    "prune": "retention",
+    "forget": "retention",
+    "recover": "recover",
 }
 
 EXIT_FAILED = 1

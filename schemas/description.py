@@ -73,8 +73,12 @@ def _totals(table: TotalsTable) -> dict[str, Any]:
         "over": table.over and table.over.name,
         "window": window and [*map(micros, (window.size, window.hop, window.offset)), window.zone],
         "cells": {
-            cell.column.name: [cell.merge, cell.gives, cell.source and cell.source.name]
-            + sorted(cell.weights, key=repr)
+            cell.column.name: [
+                cell.merge,
+                cell.gives,
+                cell.source and cell.source.name,
+                *sorted(cell.weights, key=repr),
+            ]
             for cell in table.cells
         },
     }
