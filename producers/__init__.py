@@ -1,0 +1,8 @@
+"""Publish events, from threads or from asyncio."""
+
+from inorder.producers.aio import AsyncProducer, Receipt
+from inorder.producers.blocking import Producer
+from inorder.producers.link import DeliveryError
+from inorder.producers.records import Outgoing
+
+__all__ = ["AsyncProducer", "DeliveryError", "Outgoing", "Producer", "Receipt"]

@@ -1,0 +1,121 @@
+"""One process's connection to Kafka, which both clients send through."""
+
+import ctypes
+import os
+import time
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+from weakref import WeakSet
+
+from confluent_kafka import KafkaError, KafkaException, Message
+
+from inorder.broker.clients import CONNECT_TIMEOUT_S, Cluster
+from inorder.producers.records import Outgoing, check_writable
+from inorder.schemas.errors import InorderError, InvalidEventError, UnreachableError
+from inorder.schemas.rows import STAMPED_HEADER
+from inorder.schemas.settings import Settings
+from inorder.schemas.stream import Stream
+
+NEW_TOPIC_WAIT_S = 1  # a broker learns of a topic a moment after it is created
+QUEUE = {"queue.buffering.max.messages": 100_000, "queue.buffering.max.kbytes": 64 << 10}
+
+Report = Callable[[KafkaError | None, Message], None]
+_STAMPED: Any = [(STAMPED_HEADER, b"")]
+_OUTAGES = {KafkaError._MSG_TIMED_OUT, KafkaError._PURGE_QUEUE, KafkaError._PURGE_INFLIGHT}
+_NO_TOPIC = {KafkaError.UNKNOWN_TOPIC_OR_PART, KafkaError._UNKNOWN_TOPIC}
+
+
+class DeliveryError(InorderError):
+    """Kafka did not acknowledge some events. It may hold them; sending them again is safe."""
+
+    undelivered: Sequence[tuple[Stream[Any], Outgoing]] = ()
+
+
+class _OutageError(DeliveryError, UnreachableError):
+    pass
+
+
+class Link:
+    """A librdkafka producer. A forked child finds it `spent`, and must make its own."""
+
+    def __init__(self, settings: Settings, timeout_s: float, tuning: Mapping[str, Any]) -> None:
+        self._cluster = Cluster(settings)
+        limit = {"message.timeout.ms": max(round(timeout_s * 1000), 100)}
+        self.client = self._cluster.producer({**QUEUE, **limit, **tuning})
+        self.topics: dict[Stream[Any], str] = {}
+        self.spent = False
+        self.pid = os.getpid()
+        _links.add(self)
+
+    def find_topic(self, stream: Stream[Any]) -> str:
+        """Add the stream to `topics`. Blocks until Kafka has confirmed that its topic exists."""
+        check_writable(stream)
+        topic = stream.source_topic(self._cluster.settings.namespace)
+        self._cluster.reach(self.client)
+        deadline = time.monotonic() + NEW_TOPIC_WAIT_S
+        try:
+            while error := self.client.list_topics(topic, CONNECT_TIMEOUT_S).topics[topic].error:
+                if time.monotonic() > deadline:
+                    raise self.explain(error, stream)
+                time.sleep(0.1)
+        except KafkaException as failure:
+            raise self.explain(failure.args[0], stream) from None
+        self.topics[stream] = topic
+        return topic
+
+    def offer(self, topic: str, record: Outgoing, report: Report) -> bool:
+        """Queue a record, unless the queue is full. `report` is called from `client.poll`."""
+        value, key, stamped, timestamp_ms = record
+        try:
+            if stamped or timestamp_ms:
+                headers = _STAMPED if stamped else None
+                self.client.produce(
+                    topic, value, key, on_delivery=report, timestamp=timestamp_ms, headers=headers
+                )
+            else:
+                self.client.produce(topic, value, key, -1, report)  # keywords cost a third more
+        except BufferError:
+            return False
+        except KafkaException as failure:
+            stream = next(stream for stream, name in self.topics.items() if name == topic)
+            raise self.explain(failure.args[0], stream) from None
+        return True
+
+    def explain(self, error: KafkaError, stream: Stream[Any]) -> InorderError:
+        if error.code() in _NO_TOPIC:
+            topic = stream.source_topic(self._cluster.settings.namespace)
+            cure = "create it, or correct topic=" if stream.topic else "run `inorder migrate`"
+            return InorderError(f"Kafka has no topic {topic!r}; {cure}.")
+        if error.code() == KafkaError.MSG_SIZE_TOO_LARGE:
+            return InvalidEventError("the record is larger than Kafka's message size limit")
+        if error.code() in _OUTAGES:
+            return self._cluster.unreachable(None)
+        if error.code() == KafkaError._FATAL:
+            self.spent = True
+        return self._cluster.explain(error)
+
+    def abandon(self) -> None:
+        """Report whatever is still queued as undelivered."""
+        self.client.purge()
+        self.client.flush(1)
+
+
+def undelivered(cause: InorderError, records: list[tuple[Stream[Any], Outgoing]]) -> DeliveryError:
+    """An error that is also an `UnreachableError` if `cause` is one."""
+    kind = _OutageError if isinstance(cause, UnreachableError) else DeliveryError
+    count = "1 event was" if len(records) == 1 else f"{len(records):,} events were"
+    error = kind(f"{count} not delivered: {cause}")
+    error.undelivered = records
+    return error
+
+
+def _disown() -> None:
+    # librdkafka's threads do not survive a fork, and freeing a client would wait for them.
+    for link in _links:
+        link.spent = True
+        ctypes.pythonapi.Py_IncRef(ctypes.py_object(link.client))
+
+
+_links: WeakSet[Link] = WeakSet()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_disown)

@@ -1,0 +1,39 @@
+"""Keeps one sender's events in the order that it asked for, whatever its clock says."""
+
+from collections.abc import Mapping
+from datetime import UTC, datetime, timedelta
+from typing import Any
+
+from pydantic import BaseModel
+
+from inorder.producers.records import Encoded, encoder_for
+from inorder.schemas.stream import E, Stream
+
+TICK = timedelta(microseconds=1)  # the least step that PostgreSQL keeps
+
+After = BaseModel | datetime | None
+
+
+class Timeline:
+    """`Event`'s clock never steps back, but `after=` can put an event ahead of that clock.
+
+    Until the clock catches up, the events that it timed follow that one.
+    """
+
+    def __init__(self) -> None:
+        self._floor = datetime.min.replace(tzinfo=UTC)
+
+    def encode(
+        self, stream: Stream[E], event: E | Mapping[str, Any], after: After, now: datetime
+    ) -> Encoded[E]:
+        encoder = encoder_for(stream)
+        encoded = encoder.encode(event, now)
+        floor = self._floor if encoded.timed_by_default else None
+        if after is not None:
+            earlier = encoder.time_of(after)
+            floor = max(floor or earlier, earlier)
+        if floor is None or encoded.time is None or encoded.time > floor:
+            return encoded
+        encoded = encoder.retime(encoded, floor + TICK, now)
+        self._floor = max(self._floor, floor + TICK)
+        return encoded
