@@ -26,6 +26,26 @@ _REFUSALS = {
     KafkaError.GROUP_AUTHORIZATION_FAILED,
     KafkaError.CLUSTER_AUTHORIZATION_FAILED,
 }
+_OUTAGES = {
+    KafkaError._ALL_BROKERS_DOWN,
+    KafkaError._DESTROY_BROKER,
+    KafkaError._RESOLVE,
+    KafkaError._TIMED_OUT,
+    KafkaError._TIMED_OUT_QUEUE,
+    KafkaError._TRANSPORT,
+    KafkaError._WAIT_COORD,
+    KafkaError.BROKER_NOT_AVAILABLE,
+    KafkaError.COORDINATOR_LOAD_IN_PROGRESS,
+    KafkaError.COORDINATOR_NOT_AVAILABLE,
+    KafkaError.FENCED_LEADER_EPOCH,
+    KafkaError.LEADER_NOT_AVAILABLE,
+    KafkaError.NOT_COORDINATOR,
+    KafkaError.NOT_LEADER_FOR_PARTITION,
+    KafkaError.OFFSET_NOT_AVAILABLE,
+    KafkaError.REQUEST_TIMED_OUT,
+    KafkaError.UNKNOWN_LEADER_EPOCH,
+    KafkaError.UNKNOWN_TOPIC_OR_PART,
+}
 
 
 class Cluster:
@@ -51,12 +71,12 @@ class Cluster:
         self.reach(admin)
         return admin
 
-    def producer(self, tuning: Properties = _UNTUNED) -> Producer:
+    def producer(self, tuning: Properties = _UNTUNED, required: Properties = _UNTUNED) -> Producer:
         """An idempotent producer that partitions by key as Java clients do."""
         return self._create(
             Producer,
             {"compression.type": "lz4", "partitioner": "murmur2_random", **tuning},
-            {"enable.idempotence": True, "acks": "all"},
+            {"enable.idempotence": True, "acks": "all", **required},
         )
 
     def consumer(self, group: str, tuning: Properties = _UNTUNED) -> Consumer:
@@ -109,7 +129,7 @@ class Cluster:
                 f"Kafka at {self.settings.kafka} refused us ({_brief(error)}); check the "
                 "INORDER_KAFKA_SASL_* and INORDER_KAFKA_SSL_* settings and the user's ACLs."
             )
-        if error.retriable() or error.code() in (KafkaError._TIMED_OUT, KafkaError._TRANSPORT):
+        if not error.fatal() and (error.retriable() or error.code() in _OUTAGES):
             return self.unreachable(error)
         return InorderError(f"Kafka at {self.settings.kafka} reports: {_brief(error)}.")
 

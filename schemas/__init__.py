@@ -2,12 +2,14 @@
 
 from inorder.schemas.errors import DeclarationError, InorderError, InvalidEventError
 from inorder.schemas.event import Event, Identifier
+from inorder.schemas.formats import Avro, JsonSchema, Protobuf
 from inorder.schemas.settings import Settings
 from inorder.schemas.stream import FirstOf, Record, Stream
 from inorder.schemas.tables import Count, If, Latest, Max, Mean, Min, State, Sum, Totals
 from inorder.schemas.windows import Hopping, Tumbling
 
 __all__ = [
+    "Avro",
     "Count",
     "DeclarationError",
     "Event",
@@ -17,10 +19,12 @@ __all__ = [
     "If",
     "InorderError",
     "InvalidEventError",
+    "JsonSchema",
     "Latest",
     "Max",
     "Mean",
     "Min",
+    "Protobuf",
     "Record",
     "Settings",
     "State",

@@ -21,6 +21,8 @@ def describe(stream: "Stream[Any]") -> dict[str, Any]:
     aliases = {name: info.validation_alias for name, info in stream.model.model_fields.items()}
     description = {
         "topic": stream.topic,
+        "format": stream.format and type(stream.format).__name__,
+        "history_partitions": stream.history_partitions,
         "id": str(stream.id),
         "time": str(stream.time),
         "zone": stream.zone,
@@ -70,6 +72,7 @@ def _totals(table: TotalsTable) -> dict[str, Any]:
         "by": [column.name for column in table.by],
         "columns": _kinds(table.columns.values()),
         "where": table.where,
+        "strategy": table.strategy,
         "over": table.over and table.over.name,
         "window": window and [*map(micros, (window.size, window.hop, window.offset)), window.zone],
         "cells": {

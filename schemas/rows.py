@@ -80,7 +80,7 @@ class RowReader(Generic[E]):
         except ValidationError as error:
             raise _explain(error) from None
         except Exception as error:  # a validator's bug must not stall the partition
-            raise InvalidEventError(_printable(f"a validator raised {error!r}")) from None
+            raise InvalidEventError(printable(f"a validator raised {error!r}")) from None
 
     def row(self, event: E) -> Row:
         row = {}
@@ -88,7 +88,7 @@ class RowReader(Generic[E]):
             try:
                 row[name] = store(get(event))
             except (ValueError, TypeError, AttributeError, ArithmeticError) as error:
-                raise InvalidEventError(_printable(str(error)), path) from None
+                raise InvalidEventError(printable(str(error)), path) from None
         if not "1000" <= row.get("event_time", "1970") < "9000":
             raise InvalidEventError("lies outside the years 1000 to 8999", "event_time")
         self.check_size(row)
@@ -147,11 +147,11 @@ def _exact_number(text: str) -> float | Decimal:
 def _explain(error: ValidationError) -> InvalidEventError:
     first, *others = error.errors(include_url=False, include_context=False)[:5]
     problems = [_problem(first), *(f"{_location(other)}: {_problem(other)}" for other in others)]
-    return InvalidEventError(_printable("; ".join(problems)), _location(first))
+    return InvalidEventError(printable("; ".join(problems)), _location(first))
 
 
 def _location(error: ErrorDetails) -> str:
-    return _printable(".".join(map(str, error["loc"])))
+    return printable(".".join(map(str, error["loc"])))
 
 
 def _problem(error: ErrorDetails) -> str:
@@ -160,7 +160,7 @@ def _problem(error: ErrorDetails) -> str:
     return error["msg"]
 
 
-def _printable(reason: str) -> str:
+def printable(reason: str) -> str:
     """Messages may quote the input, and a reason must itself be storable."""
     cut = reason[:MAX_REASON]
     return cut if cut.isprintable() else ascii(cut)[1:-1]

@@ -32,6 +32,7 @@ class Settings:
 
     kafka: str = ""
     database: str = field(default="", repr=False)
+    schema_registry: str = field(default="", repr=False)
     streams: str = ""
     namespace: str = "inorder"
     window: timedelta = timedelta(seconds=5)
@@ -77,6 +78,7 @@ class Settings:
         return cls(
             kafka=values.get("INORDER_KAFKA", ""),
             database=values.get("INORDER_DATABASE", ""),
+            schema_registry=values.get("INORDER_SCHEMA_REGISTRY", ""),
             streams=values.get("INORDER_STREAMS", ""),
             namespace=values.get("INORDER_NAMESPACE", cls.namespace),
             window=cls.window if window is None else window,
@@ -94,6 +96,7 @@ class Settings:
         return {
             "INORDER_KAFKA": self.kafka,
             "INORDER_DATABASE": self.database,
+            "INORDER_SCHEMA_REGISTRY": self.schema_registry,
             "INORDER_STREAMS": self.streams,
             "INORDER_NAMESPACE": self.namespace,
             "INORDER_WINDOW": f"{self.window.total_seconds()}s",

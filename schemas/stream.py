@@ -14,6 +14,7 @@ from inorder.schemas.columns import GROUPABLE, Column, Columns, Kind, columns_of
 from inorder.schemas.columns import nested_column as column_at
 from inorder.schemas.description import describe, fingerprint
 from inorder.schemas.errors import DeclarationError
+from inorder.schemas.formats import Format
 from inorder.schemas.keyed import KEY_KINDS, KeyedTable, build_keyed
 from inorder.schemas.tables import Fields, Latest, State, Table, Totals, field_names
 from inorder.schemas.totals import TotalsTable, build_totals
@@ -50,6 +51,7 @@ class Stream(Generic[E]):
     grace: timedelta | None = None
     topic: str | None = None
     """An existing topic to read. By default `<namespace>.<name>` is created."""
+    format: Format | None = None
     start: Literal["earliest", "latest"] | datetime = "earliest"
     """Where in the topic to begin, as of the `migrate` that adds the stream."""
     id: str | Literal[Record.POSITION] = "event_id"
@@ -59,6 +61,8 @@ class Stream(Generic[E]):
     """The zone of times that come without one. Without it they are refused."""
     tie_break: Fields = ()
     """Fields that order events of equal time, ahead of their IDs."""
+    history_partitions: int = 1
+    """Above 1, the history is hash-partitioned by ID, which spreads contention on its index."""
 
     def __post_init__(self) -> None:
         names.check_name(self.name, "stream", dashes=True)
@@ -109,8 +113,8 @@ class Stream(Generic[E]):
         }
 
     def totals_over(self, source: KeyedTable | None) -> list[TotalsTable]:
-        """The totals of a keyed table's rows or, for None, of the events."""
-        return [table for table in self.totals.values() if table.over is source]
+        """The totals that take deltas from a keyed table's rows or, for None, from the events."""
+        return [t for t in self.totals.values() if t.over is source and t.takes_deltas]
 
     @property
     def key_fields(self) -> tuple[str, ...]:
@@ -164,6 +168,10 @@ class Stream(Generic[E]):
         if not isinstance(self.reorder, Tumbling | Hopping | None):
             raise DeclarationError("reorder takes Tumbling(size) or Hopping(size, hop).")
         check_reorder(self.reorder or Tumbling(timedelta(seconds=1)), self.grace or timedelta(0))
+        if not isinstance(self.format, Format | None):
+            raise DeclarationError("format takes Avro(), Protobuf(message) or JsonSchema().")
+        if self.history_partitions not in range(1, 257):
+            raise DeclarationError("history_partitions is a number from 1 to 256.")
         if self.zone is not None:
             find_zone(self.zone)
         if self.start not in ("earliest", "latest") and not getattr(self.start, "tzinfo", None):

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
-from typing import Any
+from typing import Any, Literal
 
 from inorder.schemas.windows import Window
 
@@ -86,6 +86,7 @@ class Max:
 
 
 Measure = Count | Sum | Mean | Min | Max
+Strategy = Literal["deltas", "trigger", "materialized", "group-by"]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -98,6 +99,8 @@ class Totals:
     window: Window | None = None
     over: str | None = None
     """A `State` or `Latest` table whose present rows are totalled, instead of the events."""
+    strategy: Strategy = "deltas"
+    """How the view is kept. Every strategy reads exactly; they differ in what waits."""
 
 
 Table = State | Latest | Totals

@@ -3,13 +3,23 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
 from inorder.schemas.columns import GROUPABLE, NUMBERS, Column, Columns, Kind, find, suggest
 from inorder.schemas.errors import DeclarationError
 from inorder.schemas.filters import COMPARABLE, Filter, build_filter, constant
 from inorder.schemas.keyed import KeyedTable
-from inorder.schemas.tables import Count, Max, Mean, Measure, Min, Sum, Totals, field_names
+from inorder.schemas.tables import (
+    Count,
+    Max,
+    Mean,
+    Measure,
+    Min,
+    Strategy,
+    Sum,
+    Totals,
+    field_names,
+)
 from inorder.schemas.windows import Hopping, Tumbling, Window
 
 MAX_BY = 16
@@ -43,6 +53,11 @@ class TotalsTable:
     over: KeyedTable | None
     measures: Mapping[str, Measure]
     cells: tuple[Cell, ...]
+    strategy: Strategy
+
+    @property
+    def takes_deltas(self) -> bool:
+        return self.strategy in ("deltas", "materialized")
 
     @cached_property
     def group(self) -> tuple[Column, ...]:
@@ -90,6 +105,14 @@ def build_totals(
         raise DeclarationError(f"by has {len(by)} fields; use at most {MAX_BY}.")
     if not isinstance(table.window, Tumbling | Hopping | None):
         raise DeclarationError("window takes Tumbling(size) or Hopping(size, hop).")
+    if table.strategy not in get_args(Strategy):
+        raise DeclarationError(
+            f"{table.strategy!r} is no strategy{suggest(table.strategy, get_args(Strategy))}"
+        )
+    if over and table.strategy == "trigger":
+        raise DeclarationError(
+            "a trigger totals events, not rows; use another strategy with over=."
+        )
     if not table.columns:
         raise DeclarationError('it has no columns; add one, such as {"events": Count()}.')
     cells = [Cell(Column(SIZE, Kind.INTEGER), "sum", "count")]
@@ -101,7 +124,9 @@ def build_totals(
             )
         cells += _cells(column, measure, source)
     where = build_filter(source, table.where)
-    built = TotalsTable(name, by, where, table.window, over, dict(table.columns), tuple(cells))
+    built = TotalsTable(
+        name, by, where, table.window, over, dict(table.columns), tuple(cells), table.strategy
+    )
     names = [column.name for column in built.group] + list(table.columns)
     for twice in (name for name in names if names.count(name) > 1):
         raise DeclarationError(f"two columns are called {twice!r}; rename one.")

@@ -1,0 +1,127 @@
+"""Reads records in batches: as a member of a group, or from a range of offsets."""
+
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from typing import Any
+
+from confluent_kafka import Consumer, KafkaError, KafkaException, Message, TopicPartition
+
+from inorder.broker.clients import CONNECT_TIMEOUT_S, Cluster, Properties
+
+Place = tuple[str, int]
+"""A topic and a partition."""
+
+COMMIT_INTERVAL_S = 0.25
+_SIP = 2_000
+
+
+class GroupReader:
+    """A group member that reads nothing until its owner says where to start.
+
+    After every rebalance, and after an offset falls out of the log, `reading` is false and the
+    owner must forget what it holds and call `start_at`. No batch ever spans such a change.
+    """
+
+    def __init__(
+        self, cluster: Cluster, group: str, topics: Sequence[str], tuning: Properties
+    ) -> None:
+        self.assigned: list[Place] = []
+        self.reading = False
+        self._cluster = cluster
+        self._uncommitted: dict[Place, int] = {}
+        self._commit_due = 0.0
+        self._consumer = cluster.consumer(group, tuning)
+        self._consumer.subscribe(list(topics), on_assign=self._on_assign, on_revoke=self._on_revoke)
+
+    def start_at(self, offsets: Mapping[Place, int]) -> None:
+        self._consumer.assign([TopicPartition(*place, at) for place, at in offsets.items()])
+        self.reading = True
+
+    def stop_reading(self) -> None:
+        if self.reading:
+            self._consumer.assign([])
+        self.reading = False
+
+    def poll(self, timeout: float, linger: float, most: int, most_bytes: int) -> list[Message]:
+        """Wait up to `timeout` for a record, then up to `linger` for more."""
+        first = self._consumer.poll(timeout)
+        messages = [] if first is None else [first]
+        size, sip = sum(map(len, messages)), min(most, _SIP)
+        while messages and len(messages) < most and size < most_bytes:
+            more = self._consumer.consume(sip, linger)
+            messages += more
+            size += sum(map(len, more))
+            if len(more) < sip:
+                break
+        errors = [error for error in map(Message.error, messages) if error is not None]
+        for error in errors:
+            if error.code() == KafkaError._AUTO_OFFSET_RESET:
+                self.stop_reading()
+            else:
+                self._cluster.note(error)
+        self._cluster.check()
+        if self._uncommitted and time.monotonic() >= self._commit_due:
+            self._commit()
+        if not self.reading:
+            return []
+        return [message for message in messages if message.error() is None] if errors else messages
+
+    def positions(self) -> dict[Place, int]:
+        """The next offsets to read, past any transaction markers, where reading has begun."""
+        found = self._consumer.position([TopicPartition(*place) for place in self.assigned])
+        return {(at.topic, at.partition): at.offset for at in found if at.offset >= 0}
+
+    def known_end(self, place: Place) -> int:
+        """The partition's end as of the last fetch; negative before the first."""
+        return self._consumer.get_watermark_offsets(TopicPartition(*place), cached=True)[1]
+
+    def commit_soon(self, place: Place, offset: int) -> None:
+        """Commit `offset` shortly, unless the partition is taken away first."""
+        if place in self.assigned:
+            self._uncommitted[place] = offset
+
+    def close(self) -> None:
+        if self._uncommitted:
+            self._commit()
+        self._consumer.close()
+
+    def _commit(self) -> None:
+        offsets = [TopicPartition(*place, at) for place, at in self._uncommitted.items()]
+        self._uncommitted, self._commit_due = {}, time.monotonic() + COMMIT_INTERVAL_S
+        with suppress(KafkaException):  # a lost commit only means that some work is repeated
+            self._consumer.commit(offsets=offsets, asynchronous=True)
+
+    def _on_assign(self, consumer: Consumer, partitions: list[TopicPartition]) -> None:
+        consumer.assign([])
+        self.assigned = [(partition.topic, partition.partition) for partition in partitions]
+        self.reading = False
+
+    def _on_revoke(self, *_: Any) -> None:
+        self.assigned, self.reading, self._uncommitted = [], False, {}
+
+
+def read_ranges(
+    cluster: Cluster, group: str, topic: str, ranges: Mapping[int, range]
+) -> Iterator[list[Message]]:
+    """The committed records at these offsets of each partition. The group is not joined."""
+    left = {partition: offsets for partition, offsets in ranges.items() if offsets}
+    with cluster.consumer(group) as consumer:
+        consumer.assign([TopicPartition(topic, p, offsets.start) for p, offsets in left.items()])
+        deadline = time.monotonic() + CONNECT_TIMEOUT_S
+        while left:
+            messages = consumer.consume(10 * _SIP, 0.05)
+            for error in (message.error() for message in messages):
+                if error is not None:
+                    raise cluster.explain(error)
+            if messages:
+                wanted = [m for m in messages if m.offset() in left.get(m.partition() or 0, ())]
+                if wanted:
+                    yield wanted
+                deadline = time.monotonic() + CONNECT_TIMEOUT_S
+            elif time.monotonic() > deadline:
+                raise cluster.unreachable(None)
+            for at in consumer.position([TopicPartition(topic, partition) for partition in left]):
+                if at.offset >= left[at.partition].stop:
+                    consumer.incremental_unassign([at])
+                    del left[at.partition]

@@ -1,0 +1,1 @@
+"""Validates, reorders and aggregates events. Only `agent` and `pump` touch the outside world."""

@@ -1,0 +1,110 @@
+"""What a processor does with a stream's records, with no clock and no Kafka."""
+
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import dataclass, field
+from datetime import timedelta
+from typing import Any
+
+from inorder.processors import batches, lateness
+from inorder.processors.decode import Decoder
+from inorder.processors.frames import names
+from inorder.processors.packing import Piece, pack_events, pack_rejects
+from inorder.processors.records import Records
+from inorder.processors.reorder import ALWAYS, ReorderBuffer
+from inorder.processors.repeats import RecentRecords
+from inorder.schemas import Record, Stream
+from inorder.schemas.windows import Window
+
+HEARTBEAT = 5_000_000
+"""Microseconds after which a quiet partition gets an empty batch, to move its watermark."""
+
+
+@dataclass(frozen=True)
+class Fetch:
+    """What one look at Kafka found. `now` is in epoch microseconds."""
+
+    now: int
+    records: Records | None = None
+    positions: Mapping[int, int] = field(default_factory=dict)
+    """The next offset to be read, for the partitions where that is known."""
+    behind: Collection[int] = ()
+    """The partitions that have unread records."""
+
+
+@dataclass(frozen=True)
+class Output:
+    """A batch for the ordered topic. Once it is there, `position` may be committed."""
+
+    partition: int
+    position: int
+    value: bytes
+
+
+class Processor:
+    """Reads partitions from `starts` on. After a rebalance it is dropped, with all it holds."""
+
+    def __init__(
+        self,
+        stream: Stream[Any],
+        decoder: Decoder,
+        reorder: tuple[Window, timedelta],
+        topic_id: str,
+        starts: Mapping[int, int],
+    ) -> None:
+        self._stream, self._decoder, self.topic_id = stream, decoder, topic_id
+        self.buffer = ReorderBuffer(*reorder, names(stream.order))
+        # Equal bytes are different events where the record's position is the ID.
+        self._recent = None if stream.id is Record.POSITION else RecentRecords()
+        self._read, self._published = dict(starts), dict(starts)
+        self._heartbeat_due = ALWAYS
+        self._repeats = 0
+        self._lateness: list[int] = []
+
+    def step(self, fetch: Fetch) -> Iterator[Output]:
+        """The batches to publish, in this order."""
+        pieces = self._take(fetch.records, fetch.now) if fetch.records else []
+        self._read.update(fetch.positions)
+        if (released := self.buffer.release(fetch.now, fetch.behind)) is not None:
+            pieces += pack_events(released, self._stream.totals_over(None))
+        by_partition: dict[int, list[dict[str, bytes]]] = {p: [] for p in self._read}
+        for partition, frames in pieces:
+            by_partition[partition].append(frames)
+        if heartbeat := fetch.now >= self._heartbeat_due:
+            self._heartbeat_due = fetch.now - fetch.now % HEARTBEAT + HEARTBEAT
+        for partition, contents in by_partition.items():
+            position = min(self._read[partition], self.buffer.lowest_offset(partition))
+            if contents or heartbeat or position > self._published[partition]:
+                *earlier, last = contents or [{}]
+                for frames in earlier:
+                    yield self._output(partition, frames, self._published[partition], ALWAYS)
+                watermark = self.buffer.complete_before(
+                    partition, fetch.now, partition in fetch.behind
+                )
+                yield self._output(partition, last, position, watermark)
+
+    def _take(self, records: Records, now: int) -> list[Piece]:
+        decoded = self._decoder.decode(records)
+        events = decoded.events
+        if self._recent:
+            events = events.filter(self._recent.admit(decoded.values)) if events.height else events
+            self._repeats += decoded.events.height - events.height
+        if events.height:
+            size = int(events.estimated_size()) + 16 * events.width * events.height
+            self._lateness = lateness.added(self._lateness, self.buffer.add(events, size, now))
+        return list(pack_rejects(decoded.rejects)) if decoded.rejects.height else []
+
+    def _output(
+        self, partition: int, frames: Mapping[str, bytes], position: int, watermark: int
+    ) -> Output:
+        header = batches.Header(
+            self._stream.fingerprint,
+            self.topic_id,
+            partition,
+            since=self._published[partition],
+            position=position,
+            watermark=None if watermark == ALWAYS else watermark,
+            repeats=self._repeats,
+            lateness=self._lateness,
+        )
+        self._published[partition], self._repeats, self._lateness = position, 0, []
+        return Output(partition, position, batches.encode(header, frames))

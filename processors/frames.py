@@ -1,0 +1,68 @@
+"""The Polars form of columns, events and filters."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import polars as pl
+
+from inorder.schemas import Stream
+from inorder.schemas.columns import Column, Kind
+from inorder.schemas.filters import Filter
+
+TIME = pl.Datetime("us", "UTC")
+PARTITION, OFFSET, RECEIVED = "kafka_partition", "kafka_offset", "received_at"
+LATE = "released_late"
+STAMPED = "_stamped"
+
+ARRIVAL = (
+    Column(RECEIVED, Kind.TIME),
+    Column(PARTITION, Kind.INTEGER),
+    Column(OFFSET, Kind.INTEGER),
+    Column(LATE, Kind.BOOLEAN),
+)
+"""What the history records about an event besides its fields."""
+
+_DTYPES: dict[Kind, pl.DataType] = {
+    Kind.INTEGER: pl.Int64(),
+    Kind.FLOAT: pl.Float64(),
+    Kind.BOOLEAN: pl.Boolean(),
+    Kind.DATE: pl.Date(),
+    Kind.TIME: TIME,
+}
+
+
+def dtype(kind: Kind) -> pl.DataType:
+    """UUIDs, decimals and JSON travel as text: it sorts as they do, or keeps every digit."""
+    return _DTYPES.get(kind, pl.String())
+
+
+def schema(columns: Iterable[Column]) -> dict[str, pl.DataType]:
+    return {column.name: dtype(column.kind) for column in columns}
+
+
+def history_columns(stream: Stream[Any]) -> tuple[Column, ...]:
+    return (*stream.columns.values(), *ARRIVAL)
+
+
+def no_events(stream: Stream[Any]) -> pl.DataFrame:
+    return pl.DataFrame(schema={**schema(history_columns(stream)), STAMPED: pl.Boolean()})
+
+
+def names(columns: Iterable[Column]) -> list[str]:
+    return [column.name for column in columns]
+
+
+def matching(frame: pl.DataFrame, where: Filter) -> pl.DataFrame:
+    if not where:
+        return frame
+    return frame.filter(
+        pl.col(name).is_in(values, nulls_equal=True)
+        if any(v is not None for v in values)
+        else pl.col(name).is_null()
+        for name, values in where.items()
+    )
+
+
+def among(frame: pl.DataFrame, values: pl.Series) -> pl.Series:
+    """Which rows have one of `values` in the column of that name."""
+    return frame[values.name].is_in(values.implode())

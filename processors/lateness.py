@@ -1,0 +1,28 @@
+"""A histogram of how far behind the newest event of its partition each event arrives."""
+
+from collections.abc import Sequence
+from datetime import timedelta
+from itertools import zip_longest
+
+import polars as pl
+
+STEPS_PER_DOUBLING = 8
+LAST_BUCKET = 1 + 32 * STEPS_PER_DOUBLING  # 50 days, and all beyond
+
+
+def histogram(behind_us: pl.Series) -> list[int]:
+    """Counts by bucket. Bucket 0 holds the events that were not behind at all."""
+    late = behind_us.filter(behind_us > 0)
+    steps = ((late / 1000).log(2) * STEPS_PER_DOUBLING).ceil().cast(pl.Int64)
+    found = dict((steps + 1).clip(1, LAST_BUCKET).value_counts().iter_rows())
+    found[0] = len(behind_us) - len(late)
+    return [found.get(bucket, 0) for bucket in range(max(found) + 1)]
+
+
+def bucket_end(bucket: int) -> timedelta:
+    """The furthest behind that an event of this bucket was."""
+    return timedelta(milliseconds=2 ** ((bucket - 1) / STEPS_PER_DOUBLING) if bucket else 0)
+
+
+def added(*histograms: Sequence[int]) -> list[int]:
+    return [sum(counts) for counts in zip_longest(*histograms, fillvalue=0)]

@@ -1,0 +1,151 @@
+"""Connects one stream's `Processor` to Kafka.
+
+The order that nothing may break: a batch is published, the broker acknowledges it, and only then
+is its position committed.
+"""
+
+import logging
+import threading
+import time
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+from confluent_kafka import KafkaError, Message
+
+from inorder.broker.readers import GroupReader
+from inorder.broker.topics import Topic, Topics, TopicWatch
+from inorder.processors.core import Fetch, Output, Processor
+from inorder.processors.formats import decoder_for
+from inorder.processors.records import Records
+from inorder.schemas import InorderError, Stream
+from inorder.schemas.errors import UnreachableError
+
+MAX_RECORDS = 40_000
+MAX_BYTES = 16 << 20
+IDLE_S = 0.25
+LINGER_S = 0.03
+
+log = logging.getLogger("inorder.processor")
+
+
+class Pump:
+    def __init__(self, topics: Topics, stream: Stream[Any], stop: threading.Event) -> None:
+        cluster, settings = topics.cluster, topics.cluster.settings
+        self.stream, self._topics, self._stop = stream, topics, stop
+        self._source = topics.find(stream.source_topic(settings.namespace))
+        self._ordered = topics.find(stream.ordered_topic(settings.namespace))
+        self._watch = TopicWatch(topics, [self._source, self._ordered])
+        self._decoder = decoder_for(stream, settings)
+        self._group = stream.processor_group(settings.namespace)
+        self._reorder = (
+            stream.reorder or settings.reorder,
+            settings.grace if stream.grace is None else stream.grace,
+        )
+        self._producer = cluster.producer(
+            {"compression.type": "none", "linger.ms": 2, "queue.buffering.max.kbytes": 32 << 10},
+            # A batch is retried for ever, and none may land once an earlier one has failed.
+            required={"message.timeout.ms": 0, "enable.gapless.guarantee": True},
+        )
+        self._reader = GroupReader(cluster, self._group, [self._source.name], {})
+        self._processor: Processor | None = None
+        self._starts: dict[int, int] = {}
+        self._last_read = 0.0
+
+    def fetch(self) -> Fetch | None:
+        """Wait a moment for records. None while there is nothing to read from."""
+        self._producer.poll(0)
+        if replaced := self._watch.replaced():
+            raise InorderError(
+                f"The topic {replaced.name} was deleted or created anew; stop the processors and "
+                f"run `inorder recover {self.stream.name}`."
+            )
+        if self._reader.assigned and not self._reader.reading:
+            self._start()
+        due_in = (
+            self._processor.buffer.next_due() / 1e6 - time.time() if self._processor else IDLE_S
+        )
+        timeout = min(IDLE_S, max(LINGER_S, due_in), 0.01 if len(self._producer) else IDLE_S)
+        messages = self._reader.poll(timeout, LINGER_S, MAX_RECORDS, MAX_BYTES)
+        if not self._reader.reading:
+            self._processor = None
+            return None
+        if messages:
+            self._last_read = time.monotonic()
+        positions = self._starts | {p: at for (_, p), at in self._reader.positions().items()}
+        return Fetch(
+            time.time_ns() // 1000,
+            Records.from_messages(self._source.id, messages) if messages else None,
+            positions,
+            {partition for partition, at in positions.items() if self._is_behind(partition, at)},
+        )
+
+    def process(self, fetch: Fetch) -> None:
+        """Reorder and aggregate what was fetched, and publish what that releases."""
+        assert self._processor
+        try:
+            for output in self._processor.step(fetch):
+                self._publish(output)
+        except UnreachableError as outage:  # of a schema registry: read the same records again
+            log.warning("Waiting: %s", outage)
+            self._reader.stop_reading()
+            self._stop.wait(1)
+
+    def close(self) -> None:
+        self._producer.flush(2)
+        self._producer.purge(blocking=False)
+        self._reader.close()
+
+    def _start(self) -> None:
+        try:
+            self._source = self._refreshed()
+            committed = self._topics.committed(self._group, self._source)
+            firsts, ends = self._topics.firsts(self._source), self._topics.ends(self._source)
+            self._starts = {p: committed.get(p, firsts[p]) for _, p in self._reader.assigned}
+        except (UnreachableError, KeyError) as outage:  # KeyError: a broker lags on a new partition
+            log.warning("Waiting to read %s: %s", self._source.name, outage)
+            return
+        for partition, start in self._starts.items():
+            if not firsts[partition] <= start <= ends[partition]:
+                # The sinks see the jump, and stop until someone has decided what to do about it.
+                log.error(
+                    "%s partition %d now holds offsets %d to %d, but reading had reached %d.",
+                    *(self._source.name, partition, firsts[partition], ends[partition], start),
+                )
+                self._starts[partition] = firsts[partition]
+        self._processor = Processor(
+            self.stream, self._decoder, self._reorder, self._source.id, self._starts
+        )
+        self._last_read = time.monotonic()
+        self._reader.start_at({(self._source.name, p): at for p, at in self._starts.items()})
+        log.info("Reading %s, partitions %s.", self._source.name, sorted(self._starts))
+
+    def _refreshed(self) -> Topic:
+        """The source with any added partitions. A new ID is left for the watch to report."""
+        return replace(self._source, partitions=self._topics.find(self._source.name).partitions)
+
+    def _is_behind(self, partition: int, position: int) -> bool:
+        """An open transaction keeps the end out of reach, so an idle reader is never behind."""
+        end = self._reader.known_end((self._source.name, partition))
+        return end < 0 or (position < end and time.monotonic() < self._last_read + 1)
+
+    def _publish(self, output: Output) -> None:
+        while not self._stop.is_set():
+            try:
+                self._producer.produce(
+                    self._ordered.name,
+                    output.value,
+                    partition=output.partition % self._ordered.partitions,
+                    on_delivery=partial(self._acknowledged, output.partition, output.position),
+                )
+                return
+            except BufferError:
+                self._producer.poll(0.1)
+
+    def _acknowledged(
+        self, partition: int, position: int, error: KafkaError | None, _: Message
+    ) -> None:
+        if error is None:
+            self._reader.commit_soon((self._source.name, partition), position)
+        elif not self._stop.is_set():
+            raise InorderError(f"Kafka refused a batch for {self._ordered.name}: {error.str()}.")
