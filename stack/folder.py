@@ -19,6 +19,9 @@ LOOPBACK = "127.0.0.1"
 # server's port while it restarts.
 PORT_RANGE = range(20_000, 32_000)
 
+PORTS = "ports.json"
+OWN_NAMES = ("env", "kafka", "lock", "postgres", "postgres.new", "postgres.password")
+
 
 @contextmanager
 def claim(folder: Path) -> Iterator[None]:
@@ -28,6 +31,7 @@ def claim(folder: Path) -> Iterator[None]:
             if not folder.exists():
                 folder.mkdir(mode=0o700, parents=True, exist_ok=True)
                 (folder / ".gitignore").write_text("*\n")
+            _refuse_foreign_files(folder)
             stack.enter_context(FileLock(folder / "lock", timeout=0))
         except Timeout:
             raise InorderError(
@@ -51,7 +55,7 @@ def write_private(path: Path, text: str) -> None:
 
 def port_for(folder: Path, name: str) -> int:
     """A free loopback port: the one that `name` had in this folder before, if still free."""
-    record = folder / "ports.json"
+    record = folder / PORTS
     ports: dict[str, int] = json.loads(record.read_text()) if record.exists() else {}
     if name not in ports or not _is_free(ports[name]):
         # Not the shared generator: callers that seed it alike would pick the same ports.
@@ -65,6 +69,16 @@ def is_listening(port: int) -> bool:
     with socket.socket() as probe:
         probe.settimeout(1)
         return probe.connect_ex((LOOPBACK, port)) == 0
+
+
+def _refuse_foreign_files(folder: Path) -> None:
+    """On a folder's first use, make sure that we would replace nothing of the user's."""
+    if (folder / PORTS).exists():
+        return
+    for name in OWN_NAMES:
+        if (folder / name).exists():
+            raise InorderError(f"{folder / name} is not part of a stack. Choose another folder.")
+    write_private(folder / PORTS, "{}")
 
 
 def _is_free(port: int) -> bool:

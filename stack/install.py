@@ -59,10 +59,19 @@ def install_once(title: str, target: Path, installer: Callable[[Path], Process])
     return target
 
 
-def conda_package(title: str, spec: str, cache: Path) -> Path:
-    """The prefix that holds a conda-forge package such as `postgresql=18`, and what it needs."""
-    prefix = cache / spec.replace("=", "-")
-    command = [sys.executable, "-P", "-m", "inorder.stack.conda", prefix, cache / "conda", spec]
+def conda_prefix(title: str, cache: Path, *specs: str) -> Path:
+    """The folder that holds conda-forge packages such as `postgresql=18`, and what they need."""
+    prefix = cache / "-".join(specs).replace("=", "-")
+    downloads = cache / "conda"
+    command = [
+        sys.executable,
+        "-P",
+        "-m",
+        "inorder.stack.conda",
+        str(prefix),
+        str(downloads),
+        *specs,
+    ]
     return install_once(title, prefix, lambda log: Process("The installer", command, log))
 
 
@@ -71,7 +80,7 @@ def java(cache: Path) -> Path:
     found = shutil.which("java")
     if found and _java_version(found) >= OLDEST_JAVA:
         return Path(found)
-    return conda_package("Java", "openjdk=21", cache) / "lib" / "jvm" / "bin" / "java"
+    return _java_and_maven(cache) / "lib" / "jvm" / "bin" / "java"
 
 
 def kafka_jars(cache: Path) -> Path:
@@ -82,7 +91,7 @@ def kafka_jars(cache: Path) -> Path:
         env = dict(os.environ)
         program = shutil.which("mvn")
         if program is None:
-            prefix = conda_package("Maven", "maven=3", cache)
+            prefix = _java_and_maven(cache)
             program = str(prefix / "bin" / "mvn")
             env["JAVA_HOME"] = str(prefix / "lib" / "jvm")
         command = [
@@ -95,11 +104,15 @@ def kafka_jars(cache: Path) -> Path:
             f"-DoutputDirectory={jars}",
             "-DincludeScope=runtime",
             f"--file={POM}",
-            "dependency:copy-dependencies",
+            "org.apache.maven.plugins:maven-dependency-plugin:3.8.1:copy-dependencies",
         ]
         return Process("Maven", command, log, env=env)
 
     return install_once("Apache Kafka", jars, maven)
+
+
+def _java_and_maven(cache: Path) -> Path:
+    return conda_prefix("Java and Maven", cache, "openjdk=21", "maven=3")
 
 
 def _java_version(program: str) -> int:

@@ -1,8 +1,7 @@
 """Apache Kafka on loopback: KRaft nodes that are each both broker and controller."""
 
 import base64
-import logging
-import shutil
+import json
 import uuid
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -20,6 +19,7 @@ from inorder.stack.server import Server
 JVM_FLAGS = (
     "-Xms256m",
     "-Xmx1g",
+    # On two cores, these two halve the CPU spent on starting and on a burst of events.
     "-XX:+UseSerialGC",
     "-XX:TieredStopAtLevel=1",
     "-XX:-UsePerfData",
@@ -29,6 +29,8 @@ JVM_FLAGS = (
     "-Dorg.slf4j.simpleLogger.showDateTime=true",
     "-Dorg.slf4j.simpleLogger.dateTimeFormat=yyyy-MM-dd'T'HH:mm:ss.SSSXXX",
 )
+
+SILENT = {"log_level": 0}  # Keeps a librdkafka client's expected complaints off the terminal.
 
 
 @dataclass(frozen=True)
@@ -65,12 +67,13 @@ class Broker(Server):
             f"Kafka broker {node_id}",
             [*java, "kafka.Kafka", self._config],
             folder / "logs" / f"{name}.log",
+            cwd=self.data_folder.parent,
         )
 
     def is_ready(self) -> bool:
         if not is_listening(self._ports["PLAINTEXT"]):
             return False
-        client = AdminClient({"bootstrap.servers": self.address, "logger": silent_logger()})
+        client = AdminClient({"bootstrap.servers": self.address, **SILENT})
         try:
             return self.node_id in client.list_topics(timeout=1).brokers
         except KafkaException:
@@ -79,16 +82,14 @@ class Broker(Server):
     def configure(self, cluster: Sequence["Broker"], cluster_id: str) -> None:
         """Write the configuration, and format the storage if it is new."""
         properties = {**self._properties(cluster), **self._extras.properties}
-        lines = (f"{name}={_escape(str(value))}\n" for name, value in properties.items())
+        # A properties file reads JSON's escapes.
+        lines = (f"{name}={json.dumps(str(value))[1:-1]}\n" for name, value in properties.items())
         write_private(self._config, "".join(lines))
-        formatted = self.data_folder.with_suffix(".formatted")
-        if formatted.exists() and self.data_folder.exists():
+        if (self.data_folder / "meta.properties").exists():  # The last file that formatting writes.
             return
-        shutil.rmtree(self.data_folder, ignore_errors=True)
         tool = ["kafka.tools.StorageTool", "format", f"--cluster-id={cluster_id}"]
         command = [*self._java, *tool, f"--config={self._config}", *self._extras.format_arguments]
-        Process("Kafka's storage tool", command, self.process.log).run()
-        formatted.touch()
+        Process("Kafka's storage tool", command, self.process.log, cwd=self.process.cwd).run()
 
     def _properties(self, cluster: Sequence["Broker"]) -> dict[str, object]:
         replicas = min(len(cluster), 3)
@@ -97,7 +98,7 @@ class Broker(Server):
         return {
             "process.roles": "broker,controller",
             "node.id": self.node_id,
-            "log.dirs": self.data_folder,
+            "log.dirs": self.data_folder.name,  # Relative, as Kafka splits a path at commas.
             "listeners": ",".join(f"{name}://{at}" for name, at in self.addresses.items()),
             "listener.security.protocol.map": ",".join(
                 f"{name}:{'PLAINTEXT' if name == 'CONTROLLER' else name}" for name in self.addresses
@@ -131,11 +132,6 @@ def cluster(folder: Path, cache: Path, size: int, extras: KafkaExtras) -> list[B
     return brokers
 
 
-def silent_logger() -> logging.Logger:
-    """A logger that keeps a librdkafka client's expected complaints off the terminal."""
-    return logging.Logger("librdkafka", level=logging.CRITICAL + 1)
-
-
 def _cluster_id(folder: Path, size: int) -> str:
     record = folder / "kafka" / "cluster"
     if not record.exists():
@@ -149,13 +145,3 @@ def _cluster_id(folder: Path, size: int) -> str:
             " Choose another folder."
         )
     return cluster_id
-
-
-def _escape(value: str) -> str:
-    """Spell a value for a Java properties file, which is Latin-1 with \\u escapes."""
-    return "".join(
-        char
-        if " " <= char <= "~" and char != "\\"
-        else "\\u" + char.encode("utf-16-be").hex(" ", 2).replace(" ", "\\u")
-        for char in value
-    )

@@ -13,7 +13,7 @@ import psycopg
 
 from inorder.schemas.errors import InorderError
 from inorder.stack.folder import LOOPBACK, port_for, write_private
-from inorder.stack.install import conda_package
+from inorder.stack.install import conda_prefix
 from inorder.stack.process import Process
 from inorder.stack.server import Server
 
@@ -46,14 +46,15 @@ class Postgres(Server):
         self._user = _unprivileged_user()
         if self._user and not _open_to_all(cache):
             cache = _system_cache()
-        self.bin_folder = conda_package("PostgreSQL", PACKAGE, cache) / "bin"
+        self.bin_folder = conda_prefix("PostgreSQL", cache, PACKAGE) / "bin"
         self.data_folder = folder / "postgres"
         self._log = folder / "logs" / "postgres.log"
         self._password_file = folder / "postgres.password"
         self.port = port_for(folder, "postgres")
+        self.address = f"{LOOPBACK}:{self.port}"
         if not self.data_folder.exists():
             self._create_cluster()
-        self._server_url = f"postgresql://{USER}:{self._password()}@{LOOPBACK}:{self.port}"
+        self._server_url = f"postgresql://{USER}:{self._password()}@{self.address}"
         self.url = f"{self._server_url}/{DATABASE}"
         self.process = self._program(
             "postgres",

@@ -52,10 +52,22 @@ def local_services(
     the loss of any one. With `allow_mock`, an in-memory broker stands in if Kafka cannot be
     fetched, and stderr says so.
     """
+    with claim(folder), run_services(folder, brokers, allow_mock, kafka_extras) as services:
+        yield services
+
+
+@contextmanager
+def run_services(
+    folder: Path,
+    brokers: int = 1,
+    allow_mock: bool = False,
+    kafka_extras: KafkaExtras | None = None,
+) -> Iterator[Services]:
+    """`local_services`, for a caller that has already claimed the folder."""
     if os.name != "posix":
         raise InorderError("The local stack needs Linux or macOS. On Windows, use WSL or Docker.")
     folder, cache = folder.resolve(), cache_folder()
-    with claim(folder), ExitStack() as stack:
+    with ExitStack() as stack:
         try:
             nodes = kafka.cluster(folder, cache, brokers, kafka_extras or KafkaExtras())
             bootstrap = ",".join(node.address for node in nodes)
@@ -88,6 +100,6 @@ def _stop_brokers(brokers: Sequence[Broker]) -> None:
 @contextmanager
 def _mock_kafka(brokers: int) -> Iterator[str]:
     """Serve librdkafka's in-memory cluster, which lives as long as the client that made it."""
-    with Producer({"test.mock.num.brokers": brokers, "logger": kafka.silent_logger()}) as host:
+    with Producer({"test.mock.num.brokers": brokers, **kafka.SILENT}) as host:
         nodes = host.list_topics(timeout=10).brokers.values()
         yield ",".join(f"{node.host}:{node.port}" for node in nodes)

@@ -6,10 +6,12 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 
 import docker
+import pytest
 from testcontainers.core.container import DockerContainer
 from testcontainers.core.wait_strategies import ExecWaitStrategy, LogMessageWaitStrategy
 
 from inorder.stack.folder import LOOPBACK, port_for
+from inorder.stack.install import InstallError
 from inorder.stack.services import local_services
 
 KAFKA_IMAGE = "apache/kafka:4.4.0"
@@ -40,6 +42,17 @@ def provide_services(folder):
             yield Endpoints(services.kafka, services.database, services.real_kafka)
 
 
+@contextmanager
+def skip_if_not_fetched():
+    """Skip a test whose program cannot be installed, except in CI, where that is a failure."""
+    try:
+        yield
+    except InstallError as error:
+        if os.environ.get("CI"):
+            raise
+        pytest.skip(str(error))
+
+
 def docker_answers():
     try:
         return docker.from_env(timeout=5).ping()
@@ -66,7 +79,7 @@ def kafka_container(folder):
         KAFKA_TRANSACTION_STATE_LOG_MIN_ISR="1",
         KAFKA_GROUP_INITIAL_REBALANCE_DELAY_MS="0",
     )
-    container.with_bind_ports(9092, (LOOPBACK, port))
+    container.ports["9092"] = (LOOPBACK, port)  # `with_bind_ports` opens every interface.
     with container.waiting_for(LogMessageWaitStrategy("Kafka Server started")):
         yield f"{LOOPBACK}:{port}"
 
@@ -76,7 +89,7 @@ def postgres_container(folder):
     port, password = port_for(folder, "postgres container"), secrets.token_hex(16)
     container = DockerContainer(POSTGRES_IMAGE, command="-c max_connections=200")
     container.with_envs(POSTGRES_USER="inorder", POSTGRES_PASSWORD=password)
-    container.with_bind_ports(5432, (LOOPBACK, port))
+    container.ports["5432"] = (LOOPBACK, port)
     # Over TCP, because the server that the image runs while it sets up has only a socket file.
     with container.waiting_for(ExecWaitStrategy(["pg_isready", "--host", LOOPBACK])):
         yield f"postgresql://inorder:{password}@{LOOPBACK}:{port}/inorder"
