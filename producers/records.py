@@ -11,9 +11,11 @@ from pydantic_core import PydanticSerializationError
 
 from inorder.schemas.errors import InorderError, InvalidEventError
 from inorder.schemas.rows import MAX_AHEAD, MAX_EVENT_BYTES, Row, RowReader, record_path, to_record
+from inorder.schemas.rows import _exact_number as exact_number
 from inorder.schemas.stream import E, Stream
 
 Path = list[str | int]
+AHEAD = "is more than an hour ahead of the clock; check its zone and unit"
 
 
 class Outgoing(NamedTuple):
@@ -60,18 +62,18 @@ class Encoder(Generic[E]):
             value = _serialize(dict(given))
             first = event = self._reader.parse(value)
             if defaults := list(self._defaults(first)):
-                value = _with(value, defaults)
+                value = with_values(value, defaults)
                 event = self._reader.parse(value)
         else:
             model = self._stream.model.__name__
             raise InvalidEventError(f"send a {model} or a mapping, not a {type(given).__name__}")
-        untimed = _is_default(first, self._time)
-        stamped = untimed and not _is_default(first, self._id)
+        untimed = is_default(first, self._time)
+        stamped = untimed and not is_default(first, self._id)
         return self._finish(event, value, now, stamped, untimed)
 
     def retime(self, encoded: Encoded[E], time: datetime, now: datetime) -> Encoded[E]:
         """The same event at a time of the sender's choosing."""
-        value = _with(encoded.record.value, [(path_of(self._stream.model, self._time), time)])
+        value = with_values(encoded.record.value, [(path_of(self._stream.model, self._time), time)])
         moved = self._finish(self._reader.parse(value), value, now, True, encoded.timed_by_default)
         if moved.time is None or moved.time < time:
             raise InvalidEventError("a validator undoes the time that after= needs", self._time[-1])
@@ -98,7 +100,7 @@ class Encoder(Generic[E]):
         check_record_size(value)
         time = datetime.fromisoformat(row["event_time"]) if self._time else None
         if time and time - now > MAX_AHEAD:
-            raise InvalidEventError("lies more than an hour ahead", ".".join(self._time))
+            raise InvalidEventError(AHEAD, ".".join(self._time))
         return Encoded(event, Outgoing(value, key_of(self._stream, row), stamped), time, untimed)
 
     def _defaults(self, event: E) -> Iterator[tuple[Path, Any]]:
@@ -128,7 +130,7 @@ def encoder_for(stream: Stream[E]) -> Encoder[E]:
 
 
 def check_writable(stream: Stream[Any]) -> None:
-    if getattr(stream, "format", None) is not None:
+    if stream.format is not None:
         raise InorderError(
             f"The stream {stream.name!r} is in a Schema Registry format, which inorder only "
             "reads; publish to it with that format's serializer."
@@ -159,7 +161,8 @@ def path_of(model: Any, fields: list[str]) -> Path:
     return path
 
 
-def _is_default(event: Any, path: list[str]) -> bool:
+def is_default(event: Any, path: list[str]) -> bool:
+    """Whether the model supplied the field at `path`."""
     for name in path:
         if name not in event.__pydantic_fields_set__:
             return True
@@ -174,8 +177,9 @@ def _serialize(event: Any) -> bytes:
         raise InvalidEventError(f"cannot be written as JSON ({str(error)!a})") from None
 
 
-def _with(value: bytes, changes: list[tuple[Path, Any]]) -> bytes:
-    record = json.loads(value)
+def with_values(value: bytes, changes: list[tuple[Path, Any]]) -> bytes:
+    """The JSON record with these values put in. Its other numbers keep every digit."""
+    record = json.loads(value, parse_float=exact_number)
     for (*parents, last), item in changes:
         owner = record
         for parent in parents:

@@ -1,0 +1,1 @@
+"""Reads files of events. Unlike the clients, this loads Polars."""

@@ -1,0 +1,130 @@
+"""Matches a table's headings to a model's fields, and makes its rows into JSON records."""
+
+import json
+import re
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import polars as pl
+from pydantic import AliasChoices, AliasPath, BaseModel
+
+from inorder.producers.files.reading import Findings, Options
+from inorder.schemas.columns import Column, Kind, columns_of, suggest
+from inorder.schemas.errors import InorderError
+from inorder.schemas.rows import record_path
+from inorder.schemas.stream import Stream
+
+
+@dataclass(frozen=True)
+class Target:
+    """The field that a column fills."""
+
+    column: Column
+    key: str
+    """The field's name in a record."""
+    required: bool = False
+    identifies: bool = False
+    """Rows are identified, keyed or grouped by it."""
+
+    @property
+    def blank_is_null(self) -> bool:
+        """Otherwise a blank cell is left out of the record, so that a default can apply."""
+        return self.required and self.column.optional
+
+
+class Headings:
+    """A heading may differ from its field in case, spaces, dashes and underscores."""
+
+    def __init__(self, stream: Stream[Any], options: Options) -> None:
+        model = stream.model
+        self._time = stream.time.split(".")[0] if isinstance(stream.time, str) else None
+        self._renamed = options.columns
+        # Such a model may want columns that are not its fields, and may not need those that are.
+        self._takes_all = reshapes(model) or model.model_config.get("extra") == "forbid"
+        identifying = {
+            stream.id,
+            *stream.key_fields,
+            *(table.key.name for table in stream.keyed.values()),
+            *(column.name for table in stream.totals.values() for column in table.by),
+        }
+        self._targets: dict[str, Target] = {}
+        for name, column in columns_of(model).items():
+            key, *nested = record_path(model, name)
+            field = model.model_fields[name]
+            column = Column(name, Kind.JSON) if nested else column
+            target = Target(column, str(key), field.is_required(), name in identifying)
+            spellings = [name, *_aliases(field.validation_alias)] if not nested else [str(key)]
+            for spelling in [options.columns[name]] if name in options.columns else spellings:
+                self._targets[spelling] = target
+        self._loosely = {_loose(spelling): target for spelling, target in self._targets.items()}
+        self._needed = [t for t in self._targets.values() if t.required and not reshapes(model)]
+        for name in options.columns.keys() - model.model_fields.keys():
+            raise InorderError(
+                f"--column names {name!r}, which is no field{suggest(name, model.model_fields)}"
+            )
+
+    def find(self, heading: str) -> Target | None:
+        return self._targets.get(heading) or self._loosely.get(_loose(heading))
+
+    def match(self, headings: Sequence[str], findings: Findings) -> dict[int, Target]:
+        """By position, the columns to read. Raises if one is missing or stands twice."""
+        targets: dict[int, Target] = {}
+        for index, heading in enumerate(headings):
+            target = self.find(heading)
+            if target is None and heading and self._takes_all:
+                target = Target(Column(heading, Kind.TEXT), heading)
+            if target in targets.values():
+                raise InorderError(f"two columns hold the field {heading!r}; rename one.")
+            if target:
+                targets[index] = target
+            elif heading:
+                findings.unread.append(heading)
+        keys = {target.key for target in targets.values()}
+        wanted = [*self._needed, *(self._targets[heading] for heading in self._renamed.values())]
+        if missing := list(dict.fromkeys(t.column.name for t in wanted if t.key not in keys)):
+            raise InorderError(
+                f"no column holds {', '.join(missing)}; the headings are {listed(headings)}. "
+                f"Name the right one with --column {missing[0]}=HEADING."
+            )
+        findings.timed = any(target.column.name == self._time for target in targets.values())
+        return targets
+
+
+def reshapes(model: type[BaseModel]) -> bool:
+    """Whether a validator sees the record before the fields do."""
+    validators = model.__pydantic_decorators__.model_validators.values()
+    return any(validator.info.mode != "after" for validator in validators)
+
+
+def listed(names: Iterable[str]) -> str:
+    """Names from a file, made fit for one line of a terminal."""
+    shown = [repr(name[:40]) for name in names]
+    return ", ".join(shown[:12]) + (", ..." if shown[12:] else "")
+
+
+def as_json(values: pl.Series) -> pl.Series:
+    """Each value's JSON text. Null stays null."""
+    encoded = values.rename("v").to_frame().to_struct().struct.json_encode()
+    texts = encoded.str.strip_prefix('{"v":').str.strip_suffix("}")
+    return pl.select(pl.when(values.is_not_null()).then(texts)).to_series()
+
+
+def records(fields: Iterable[tuple[Target, pl.Series]]) -> list[bytes]:
+    """A JSON object for each row, from each field's JSON texts."""
+    members = {}
+    for target, texts in fields:
+        filled = texts.fill_null("null") if target.blank_is_null else texts
+        members[str(len(members))] = json.dumps(target.key) + ":" + filled
+    joined = pl.concat_str(pl.all(), separator=",", ignore_nulls=True)
+    objects = pl.DataFrame(members).select(pl.concat_str(pl.lit("{"), joined, pl.lit("}")))
+    return objects.to_series().cast(pl.Binary).to_list()
+
+
+def _aliases(alias: str | AliasPath | AliasChoices | None) -> list[str]:
+    choices = alias.choices if isinstance(alias, AliasChoices) else [alias]
+    return [choice for choice in choices if isinstance(choice, str)]
+
+
+def _loose(heading: str) -> str:
+    return re.sub(r"[\s_-]", "", heading).casefold()

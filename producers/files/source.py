@@ -1,0 +1,90 @@
+"""Opens a file, and hands it to the reader for its format."""
+
+import codecs
+import gzip
+import io
+import shutil
+import tempfile
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import PurePath
+from typing import IO, Any
+
+from inorder.producers.files.delimited import read_delimited
+from inorder.producers.files.jsons import read_json, read_json_lines
+from inorder.producers.files.parquet import read_parquet
+from inorder.producers.files.reading import Batch, Findings, Options
+from inorder.schemas.errors import InorderError
+from inorder.schemas.stream import Stream
+
+_SUFFIXES = {".csv": "csv", ".tsv": "csv", ".jsonl": "jsonl", ".ndjson": "jsonl"}
+_GZIP, _PARQUET = b"\x1f\x8b", b"PAR1"
+_WORKBOOKS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
+
+
+@contextmanager
+def seekable(file: IO[bytes]) -> Iterator[IO[bytes]]:
+    """The file itself, or a temporary copy of a pipe."""
+    if file.seekable() and not file.tell():
+        yield file
+        return
+    with tempfile.TemporaryFile() as copy:
+        shutil.copyfileobj(file, copy)
+        copy.seek(0)
+        yield copy
+
+
+def read(
+    file: IO[bytes], name: str, stream: Stream[Any], options: Options, findings: Findings
+) -> Iterator[Batch]:
+    """The rows of a seekable file, in bounded batches."""
+    try:
+        content: Any = gzip.GzipFile(fileobj=file) if _start(file).startswith(_GZIP) else file
+        start = _start(content)
+        if start.startswith(_WORKBOOKS):
+            raise InorderError("it is a workbook or an archive; save the sheet as CSV.")
+        if options.format == "parquet" or (start == _PARQUET and not options.format):
+            yield from read_parquet(content, stream, options, findings)
+            return
+        text = io.TextIOWrapper(content, _codec(options.encoding), newline="")
+        try:
+            suffix = PurePath(name.lower().removesuffix(".gz")).suffix
+            match options.format or _SUFFIXES.get(suffix) or _format_of(text):
+                case "csv":
+                    yield from read_delimited(text, stream, options, findings)
+                case "jsonl":
+                    yield from read_json_lines(text)
+                case _:
+                    yield from read_json(text)
+        finally:
+            text.detach()  # the file is the caller's to close
+    except UnicodeError:
+        raise InorderError(
+            f"it is not {options.encoding.removesuffix('-sig')} text; name its encoding, such as "
+            "--encoding cp1252 (Excel's plain CSV), cp932 or utf-16."
+        ) from None
+    except (OSError, EOFError, zlib.error) as error:
+        raise InorderError(f"it is damaged or cut short ({error}).") from None
+
+
+def _start(file: IO[bytes]) -> bytes:
+    start = file.read(4)
+    file.seek(0)
+    return start
+
+
+def _codec(encoding: str) -> str:
+    try:
+        "".encode(encoding)  # also refuses codecs that are not for text
+    except LookupError:
+        raise InorderError(f"there is no encoding {encoding!r}; try cp1252 or utf-16.") from None
+    return "utf-8-sig" if codecs.lookup(encoding).name == "utf-8" else encoding
+
+
+def _format_of(text: IO[str]) -> str:
+    start = text.read(1 << 16).lstrip()
+    text.seek(0)
+    if start.startswith("{") and start.split("\n")[0].rstrip().endswith("}"):
+        return "jsonl"
+    return "json" if start.startswith(("[", "{")) else "csv"
