@@ -5,11 +5,11 @@ import os
 import time
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
-from weakref import WeakSet
 
 from confluent_kafka import KafkaError, KafkaException, Message
 
 from inorder.broker.clients import CONNECT_TIMEOUT_S, Cluster
+from inorder.producers.forks import after_fork
 from inorder.producers.records import Outgoing, check_writable
 from inorder.schemas.errors import InorderError, InvalidEventError, UnreachableError
 from inorder.schemas.rows import STAMPED_HEADER
@@ -45,7 +45,7 @@ class Link:
         self.topics: dict[Stream[Any], str] = {}
         self.spent = False
         self.pid = os.getpid()
-        _links.add(self)
+        after_fork(self, Link._disown)
 
     def find_topic(self, stream: Stream[Any]) -> str:
         """Add the stream to `topics`. Blocks until Kafka has confirmed that its topic exists."""
@@ -99,6 +99,11 @@ class Link:
         self.client.purge()
         self.client.flush(1)
 
+    def _disown(self) -> None:
+        # librdkafka's threads do not survive a fork, and freeing the client would wait for them.
+        self.spent = True
+        ctypes.pythonapi.Py_IncRef(ctypes.py_object(self.client))
+
 
 def undelivered(cause: InorderError, records: list[tuple[Stream[Any], Outgoing]]) -> DeliveryError:
     """An error that is also an `UnreachableError` if `cause` is one."""
@@ -107,15 +112,3 @@ def undelivered(cause: InorderError, records: list[tuple[Stream[Any], Outgoing]]
     error = kind(f"{count} not delivered: {cause}")
     error.undelivered = records
     return error
-
-
-def _disown() -> None:
-    # librdkafka's threads do not survive a fork, and freeing a client would wait for them.
-    for link in _links:
-        link.spent = True
-        ctypes.pythonapi.Py_IncRef(ctypes.py_object(link.client))
-
-
-_links: WeakSet[Link] = WeakSet()
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_disown)

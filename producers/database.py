@@ -1,0 +1,65 @@
+"""The application's own database, which holds the outbox and what IDs are drawn from."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from importlib.resources import files
+from typing import Any
+
+import psycopg
+from psycopg import errors
+from psycopg.conninfo import conninfo_to_dict
+
+from inorder.schemas.errors import InorderError, UnreachableError
+
+INSTALL_SQL = files("inorder.producers").joinpath("install.sql").read_text()
+"""For an application's own migrations, in place of `install`."""
+
+_REFUSALS = ("authentication failed", "does not exist", "pg_hba.conf", "no password supplied")
+
+
+def install(database: str) -> None:
+    """Create the schema `inorder_app` in the database at this URL. Safe to repeat."""
+    with connect(database) as connection, connection.transaction():
+        connection.execute(INSTALL_SQL.encode())
+
+
+@contextmanager
+def connect(database: str) -> Iterator[psycopg.Connection[Any]]:
+    """A connection in autocommit mode, whose failures become one-line errors."""
+    if not database:
+        raise InorderError("No database is configured: set INORDER_DATABASE, or pass its URL.")
+    try:
+        parameters: dict[str, Any] = {"connect_timeout": 10, **conninfo_to_dict(database)}
+    except psycopg.Error:  # its message may quote the password
+        raise InorderError(
+            "The database URL cannot be read; write postgresql://user:password@host:port/name."
+        ) from None
+    try:
+        with psycopg.connect(**parameters, autocommit=True, prepare_threshold=None) as connection:
+            connection.isolation_level = psycopg.IsolationLevel.READ_COMMITTED
+            yield connection
+    except (errors.UndefinedTable, errors.InvalidSchemaName):
+        raise InorderError(
+            "This database has no inorder_app tables; run `inorder relay --install` on it."
+        ) from None
+    except psycopg.Error as error:
+        cause = str(error).partition("\n")[0]
+        passing = psycopg.OperationalError | errors.IdleInTransactionSessionTimeout
+        if isinstance(error, passing) and not any(text in cause for text in _REFUSALS):
+            raise UnreachableError(
+                f"PostgreSQL does not answer ({cause}); check its URL."
+            ) from None
+        raise InorderError(f"PostgreSQL refused us ({cause}); check the URL and grants.") from None
+
+
+def draw(database: str, query: bytes, parameters: dict[str, Any]) -> tuple[Any, ...] | None:
+    """Run a statement that hands something out, and return its row once a crash cannot undo it.
+
+    Each call connects anew, so there is no connection for a fork to share or for idleness to cut.
+    """
+    with connect(database) as connection, connection.transaction():
+        connection.execute(
+            "SELECT set_config('synchronous_commit', 'on', true)"
+            " WHERE current_setting('synchronous_commit') = 'off'"
+        )
+        return connection.execute(query, parameters).fetchone()
