@@ -1,0 +1,120 @@
+-- A blank line ends a statement.
+SET 'parallelism.default' = '2';
+SET 'pipeline.object-reuse' = 'true';
+SET 'rest.bind-address' = '127.0.0.1';
+SET 'jobmanager.bind-host' = '127.0.0.1';
+SET 'taskmanager.bind-host' = '127.0.0.1';
+SET 'restart-strategy.type' = 'none';
+SET 'state.backend.type' = 'hashmap';
+SET 'execution.checkpointing.interval' = '30 s';
+SET 'execution.checkpointing.dir' = 'file://${STATE}';
+SET 'taskmanager.memory.managed.size' = '512 mb';
+SET 'taskmanager.memory.network.min' = '128 mb';
+SET 'taskmanager.memory.network.max' = '128 mb';
+SET 'table.local-time-zone' = 'UTC';
+SET 'table.exec.mini-batch.enabled' = 'true';
+SET 'table.exec.mini-batch.allow-latency' = '500 ms';
+SET 'table.exec.mini-batch.size' = '20000';
+SET 'table.optimizer.agg-phase-strategy' = 'TWO_PHASE';
+SET 'table.exec.sink.upsert-materialize' = 'NONE';
+
+CREATE TABLE topic (
+    event_id STRING,
+    event_time TIMESTAMP_LTZ(3),
+    received_at TIMESTAMP_LTZ(3) METADATA FROM 'timestamp' VIRTUAL,
+    read_at AS PROCTIME(),
+    WATERMARK FOR event_time AS event_time - INTERVAL '1' SECOND * ${GRACE_SECONDS}
+) WITH (
+    'connector' = 'kafka',
+    'properties.bootstrap.servers' = '${KAFKA}',
+    'properties.group.id' = '${NAME}',
+    'properties.max.poll.records' = '5000',
+    'properties.enable.metrics.push' = 'false',
+    'scan.startup.mode' = 'earliest-offset',
+    'format' = 'json',
+    'json.timestamp-format.standard' = 'ISO-8601'
+);
+
+CREATE TABLE reservation_records (reservation_id STRING, user_id STRING, action STRING)
+WITH ('topic' = '${NAMESPACE}.reservations') LIKE topic;
+
+CREATE TABLE call_records (friend STRING, caller_id STRING, reservation_id STRING)
+WITH ('topic' = '${NAMESPACE}.friend-calls') LIKE topic;
+
+CREATE VIEW reservation_events AS
+SELECT event_id, event_time, received_at, reservation_id, user_id, action
+FROM (
+    SELECT *, ROW_NUMBER() OVER (PARTITION BY event_id ORDER BY read_at) AS nth
+    FROM reservation_records
+)
+WHERE nth = 1;
+
+CREATE VIEW call_events AS
+SELECT event_id, event_time, received_at, friend, caller_id, reservation_id
+FROM (
+    SELECT *, ROW_NUMBER() OVER (PARTITION BY event_id ORDER BY read_at) AS nth FROM call_records
+)
+WHERE nth = 1;
+
+CREATE TABLE postgres WITH (
+    'connector' = 'jdbc',
+    'url' = '${JDBC_URL}&reWriteBatchedInserts=true&stringtype=unspecified',
+    'sink.buffer-flush.max-rows' = '5000',
+    'sink.buffer-flush.interval' = '250 ms'
+);
+
+CREATE TABLE reservations_history (
+    event_id STRING PRIMARY KEY NOT ENFORCED, event_time TIMESTAMP(3), received_at TIMESTAMP(3),
+    reservation_id STRING, user_id STRING, action STRING
+) WITH ('table-name' = 'reservations_history') LIKE postgres;
+
+CREATE TABLE friend_calls_history (
+    event_id STRING PRIMARY KEY NOT ENFORCED, event_time TIMESTAMP(3), received_at TIMESTAMP(3),
+    friend STRING, caller_id STRING, reservation_id STRING
+) WITH ('table-name' = 'friend_calls_history') LIKE postgres;
+
+CREATE TABLE reservations (
+    reservation_id STRING PRIMARY KEY NOT ENFORCED, user_id STRING, status STRING,
+    event_time TIMESTAMP(3)
+) WITH ('table-name' = 'reservations') LIKE postgres;
+
+CREATE TABLE friend_call_counts (friend STRING PRIMARY KEY NOT ENFORCED, calls BIGINT)
+WITH ('table-name' = 'friend_call_counts') LIKE postgres;
+
+CREATE TABLE friend_calls_1m (
+    friend STRING, window_start TIMESTAMP(3), window_end TIMESTAMP(3), calls BIGINT,
+    PRIMARY KEY (friend, window_start) NOT ENFORCED
+) WITH ('table-name' = 'friend_calls_1m') LIKE postgres;
+
+CREATE TABLE friend_calls_5m WITH ('table-name' = 'friend_calls_5m') LIKE friend_calls_1m;
+
+CREATE TABLE reservation_actions_1m (
+    action STRING, window_start TIMESTAMP(3), window_end TIMESTAMP(3), events BIGINT,
+    PRIMARY KEY (action, window_start) NOT ENFORCED
+) WITH ('table-name' = 'reservation_actions_1m') LIKE postgres;
+
+EXECUTE STATEMENT SET BEGIN
+    INSERT INTO reservations_history SELECT * FROM reservation_events;
+    INSERT INTO friend_calls_history SELECT * FROM call_events;
+    INSERT INTO reservations
+        SELECT reservation_id, user_id,
+            CASE action WHEN 'register' THEN 'registered' ELSE 'cancelled' END, event_time
+        FROM (
+            SELECT *, ROW_NUMBER() OVER (PARTITION BY reservation_id ORDER BY event_time DESC) AS nth
+            FROM reservation_events
+        )
+        WHERE nth = 1;
+    INSERT INTO friend_call_counts SELECT friend, COUNT(*) FROM call_events GROUP BY friend;
+    INSERT INTO friend_calls_1m
+        SELECT friend, window_start, window_end, COUNT(*)
+        FROM TUMBLE(TABLE call_events, DESCRIPTOR(event_time), INTERVAL '1' MINUTE)
+        GROUP BY friend, window_start, window_end;
+    INSERT INTO friend_calls_5m
+        SELECT friend, window_start, window_end, COUNT(*)
+        FROM HOP(TABLE call_events, DESCRIPTOR(event_time), INTERVAL '1' MINUTE, INTERVAL '5' MINUTE)
+        GROUP BY friend, window_start, window_end;
+    INSERT INTO reservation_actions_1m
+        SELECT action, window_start, window_end, COUNT(*)
+        FROM TUMBLE(TABLE reservation_events, DESCRIPTOR(event_time), INTERVAL '1' MINUTE)
+        GROUP BY action, window_start, window_end;
+END
