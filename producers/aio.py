@@ -3,7 +3,7 @@
 import asyncio
 import os
 from collections.abc import Mapping, Sequence
-from datetime import UTC, datetime, timedelta
+from datetime import timedelta
 from functools import partial
 from typing import Any, NamedTuple, Self
 
@@ -48,9 +48,9 @@ class AsyncProducer:
         self, stream: Stream[E], event: E | Mapping[str, Any], *, after: After = None
     ) -> E:
         """As `Producer.send`, but the event is durable on return."""
-        encoded = self._timeline.encode(stream, event, after, datetime.now(UTC))
-        await self.send_records(stream, [encoded.record])
-        return encoded.event
+        sent, record = self._timeline.encode(stream, event, after)
+        await self.send_records(stream, [record])
+        return sent
 
     async def send_records(self, stream: Stream[Any], records: Sequence[Outgoing]) -> list[Receipt]:
         """Send ready records in order, unchecked, and return a receipt for each.

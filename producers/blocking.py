@@ -5,7 +5,7 @@ import os
 import threading
 import time
 from collections.abc import Iterable, Mapping
-from datetime import UTC, datetime, timedelta
+from datetime import timedelta
 from multiprocessing.util import Finalize
 from typing import Any, Self
 
@@ -45,9 +45,9 @@ class Producer:
 
         With `after`, its time is moved forward if need be, so that it sorts after that event.
         """
-        encoded = self._timeline.encode(stream, event, after, datetime.now(UTC))
-        self.send_records(stream, (encoded.record,))
-        return encoded.event
+        sent, record = self._timeline.encode(stream, event, after)
+        self.send_records(stream, (record,))
+        return sent
 
     def send_record(
         self,

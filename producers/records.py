@@ -101,7 +101,8 @@ class Encoder(Generic[E]):
         time = datetime.fromisoformat(row["event_time"]) if self._time else None
         if time and time - now > MAX_AHEAD:
             raise InvalidEventError(AHEAD, ".".join(self._time))
-        return Encoded(event, Outgoing(value, key_of(self._stream, row), stamped), time, untimed)
+        key = key_of(self._stream.key_fields, row)
+        return Encoded(event, Outgoing(value, key, stamped), time, untimed)
 
     def _defaults(self, event: E) -> Iterator[tuple[Path, Any]]:
         """What the model made up for `event`, which a processor would make up differently."""
@@ -144,9 +145,9 @@ def check_record_size(value: bytes) -> None:
         )
 
 
-def key_of(stream: Stream[Any], row: Row) -> bytes | None:
+def key_of(key_fields: tuple[str, ...], row: Row) -> bytes | None:
     """The first key field that is not null, as Java's `StringSerializer` would write it."""
-    for name in stream.key_fields:
+    for name in key_fields:
         if (key := row.get(name)) is not None:
             return str(key).encode()
     return None

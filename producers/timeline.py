@@ -6,7 +6,9 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from inorder.producers.records import Encoded, encoder_for
+from inorder.producers.records import Outgoing, encoder_for
+from inorder.producers.shortcut import shortcut_for
+from inorder.schemas.rows import MAX_AHEAD
 from inorder.schemas.stream import E, Stream
 
 TICK = timedelta(microseconds=1)  # the least step that PostgreSQL keeps
@@ -22,18 +24,22 @@ class Timeline:
 
     def __init__(self) -> None:
         self._floor = datetime.min.replace(tzinfo=UTC)
+        self._horizon = datetime.now(UTC) + MAX_AHEAD  # what passes it is checked afresh
 
     def encode(
-        self, stream: Stream[E], event: E | Mapping[str, Any], after: After, now: datetime
-    ) -> Encoded[E]:
-        encoder = encoder_for(stream)
+        self, stream: Stream[E], event: E | Mapping[str, Any], after: After = None
+    ) -> tuple[E, Outgoing]:
+        """The event as the pipeline will read it, and its record."""
+        if after is None and (quick := shortcut_for(stream)(event, self._floor, self._horizon)):
+            return quick
+        encoder, now = encoder_for(stream), datetime.now(UTC)
+        self._horizon = now + MAX_AHEAD
         encoded = encoder.encode(event, now)
         floor = self._floor if encoded.timed_by_default else None
         if after is not None:
             earlier = encoder.time_of(after)
             floor = max(floor or earlier, earlier)
-        if floor is None or encoded.time is None or encoded.time > floor:
-            return encoded
-        encoded = encoder.retime(encoded, floor + TICK, now)
-        self._floor = max(self._floor, floor + TICK)
-        return encoded
+        if floor and encoded.time and encoded.time <= floor:
+            encoded = encoder.retime(encoded, floor + TICK, now)
+            self._floor = max(self._floor, floor + TICK)
+        return encoded.event, encoded.record

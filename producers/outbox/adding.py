@@ -1,7 +1,6 @@
 """The INSERT, on whichever kind of connection the application has."""
 
 from collections.abc import Mapping
-from datetime import UTC, datetime
 from importlib import import_module
 from typing import Any
 
@@ -56,9 +55,8 @@ def _encode(
             f"A relay may send an event twice, and {stream.name!r} has no ID by which to count "
             "it once; give the model an ID field."
         )
-    encoded = Timeline().encode(stream, event, after, datetime.now(UTC))
-    value, key, stamped, _ = encoded.record
-    return encoded.event, {"stream": stream.name, "key": key, "value": value, "stamped": stamped}
+    added, (value, key, stamped, _) = Timeline().encode(stream, event, after)
+    return added, {"stream": stream.name, "key": key, "value": value, "stamped": stamped}
 
 
 def _is_sqlalchemy(connection: Any) -> bool:
