@@ -88,7 +88,7 @@ def run_services(
 
 
 def _stop_brokers(brokers: Sequence[Broker]) -> None:
-    # A broker asks the controllers' leave to shut down, and waits minutes once they have no
+    # A broker asks the controllers' leave to shut down, and hangs once they have no
     # majority. So a cluster is killed, which loses nothing: its logs are recovered at next start.
     for broker in brokers:
         if len(brokers) == 1:
