@@ -1,7 +1,9 @@
 """The command table, and how failures become exit codes."""
 
 import importlib
+import logging
 import sys
+import traceback
 
 import click
 
@@ -53,9 +55,18 @@ def main() -> None:
     try:
         inorder(prog_name="inorder")
     except Exception as error:
-        from inorder.schemas.errors import InorderError, UnreachableError
+        sys.exit(report(error))
 
-        if not isinstance(error, InorderError):
-            raise
+
+def report(error: BaseException) -> int:
+    """Print one line for a failure that we foresaw, else a traceback. Returns the exit code."""
+    from inorder.schemas.errors import InorderError, UnreachableError
+
+    foreseen = isinstance(error, InorderError)
+    if logging.getLogger().handlers:  # a worker, whose logs may be JSON
+        logging.getLogger("inorder").error("%s", error, exc_info=None if foreseen else error)
+    elif foreseen:
         click.echo(f"Error: {error}", err=True)
-        sys.exit(EXIT_UNREACHABLE if isinstance(error, UnreachableError) else EXIT_FAILED)
+    else:
+        traceback.print_exception(error)
+    return EXIT_UNREACHABLE if isinstance(error, UnreachableError) else EXIT_FAILED

@@ -38,3 +38,12 @@ def with_settings(*extra: str) -> Callable[[Callable[..., None]], Callable[..., 
         return decorated
 
     return decorate
+
+
+log_format_option = click.option(
+    "--log-format",
+    type=click.Choice(["text", "json"]),
+    default="text",
+    envvar="INORDER_LOG_FORMAT",
+    show_default=True,
+)

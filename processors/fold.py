@@ -6,7 +6,7 @@ from typing import Any
 
 import polars as pl
 
-from inorder.processors.frames import matching, names
+from inorder.processors.frames import among, matching, names
 from inorder.schemas import If
 from inorder.schemas.columns import Columns
 from inorder.schemas.keyed import KeyedTable, Machine
@@ -35,10 +35,14 @@ def newest_rows(table: KeyedTable, events: pl.DataFrame) -> pl.DataFrame:
 
 def timeline(table: KeyedTable, rows: pl.DataFrame, events: pl.DataFrame) -> pl.DataFrame:
     """Stored rows and events in one frame, each key's in order."""
-    resumed = rows.rename({"status": STATUS} if table.machine else {})
-    resumed = resumed.with_columns(pl.lit(True).alias(RESUMED))
-    lines = pl.concat([resumed, events], how="diagonal")
+    lines = pl.concat([resumed(table, rows), events], how="diagonal")
     return lines.sort(table.key.name, *names(table.order))
+
+
+def resumed(table: KeyedTable, rows: pl.DataFrame) -> pl.DataFrame:
+    """Stored rows as the lines from which a fold goes on."""
+    lines = rows.rename({"status": STATUS} if table.machine else {})
+    return lines.with_columns(pl.lit(True).alias(RESUMED))
 
 
 @dataclass(frozen=True)
@@ -71,6 +75,12 @@ class Folded:
     @property
     def anomalies(self) -> pl.DataFrame:
         return self.lines.filter(pl.col("_reason").is_not_null())
+
+    def without(self, keys: pl.Series) -> "Folded":
+        """For looking at the other keys' lines. Its `rows` are void."""
+        return (
+            Folded(self.table, self.lines.filter(~among(self.lines, keys))) if len(keys) else self
+        )
 
     def rows_after(self, lines: pl.DataFrame) -> pl.DataFrame:
         table, own = self.table, [lines[self.table.key.name]]

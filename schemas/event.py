@@ -1,7 +1,8 @@
 """The base of every event model."""
 
+import os
 import threading
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from typing import Annotated
 from uuid import UUID
 
@@ -33,16 +34,24 @@ Identifier = Annotated[
 """Text, for which a JSON integer is taken as its digits."""
 
 
+_TICK = timedelta(microseconds=1)
+
+
 class _Clock:
-    """The time of day, except that it stands still when the system clock steps back."""
+    """The time of day, except that it always moves on, even when the system clock steps back."""
 
     def __init__(self) -> None:
         self._latest = datetime.min.replace(tzinfo=UTC)
+        self._new_lock()
+        if hasattr(os, "register_at_fork"):  # another thread may hold the lock as we fork
+            os.register_at_fork(after_in_child=self._new_lock)
+
+    def _new_lock(self) -> None:
         self._lock = threading.Lock()
 
     def now(self) -> datetime:
         with self._lock:
-            self._latest = max(self._latest, datetime.now(UTC))
+            self._latest = max(self._latest + _TICK, datetime.now(UTC))
             return self._latest
 
 

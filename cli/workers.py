@@ -1,0 +1,102 @@
+"""`inorder processor` and `inorder sink`."""
+
+import os
+import signal
+import sys
+import threading
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from inorder.cli.logs import set_up_logs
+from inorder.cli.main import report
+from inorder.cli.options import log_format_option, with_settings
+
+if TYPE_CHECKING:
+    from inorder.schemas import Settings
+
+STOP_WITHIN_S = 6
+
+_metrics_port = click.option(
+    "--metrics-port",
+    type=click.IntRange(1, 65535),
+    envvar="INORDER_METRICS_PORT",
+    help="Serve /metrics, /healthz and /readyz here.",
+)
+_metrics_host = click.option(
+    "--metrics-host",
+    default="127.0.0.1",
+    envvar="INORDER_METRICS_HOST",
+    show_default=True,
+    help="The address for that.",
+)
+
+
+@click.command(epilog="Example: inorder processor --window 2s --metrics-port 9100")
+@with_settings("window", "hop", "grace")
+@_metrics_port
+@_metrics_host
+@log_format_option
+def processor(settings: "Settings", **options: Any) -> None:
+    """Validate, reorder and aggregate events. Start as many as you like."""
+
+    def run(stop: threading.Event) -> None:
+        from inorder.processors.agent import run_processor
+
+        run_processor(settings, stop)
+
+    _work(run, **options)
+
+
+@click.command(epilog="Example: inorder sink --log-format json")
+@with_settings()
+@_metrics_port
+@_metrics_host
+@log_format_option
+def sink(settings: "Settings", **options: Any) -> None:
+    """Write ordered events to PostgreSQL. Start as many as you like."""
+
+    def run(stop: threading.Event) -> None:
+        from inorder.sinks.worker import run_sink
+
+        run_sink(settings, stop)
+
+    _work(run, **options)
+
+
+def _work(
+    run: Callable[[threading.Event], None],
+    metrics_port: int | None,
+    metrics_host: str,
+    log_format: str,
+) -> None:
+    """Run a worker until a signal or a fatal error, and exit soon after either.
+
+    The worker has a thread of its own, so one that is stuck on a dead server cannot hold up the
+    exit. Leaving it there is as safe as kill -9.
+    """
+    os.environ.setdefault("POLARS_MAX_THREADS", "1")  # workers scale as processes
+    set_up_logs(log_format)
+    stop, failures = threading.Event(), []
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, lambda *_: stop.set())
+    if metrics_port:
+        from inorder.broker.health import serve_health
+
+        serve_health(metrics_host, metrics_port)
+
+    def guarded() -> None:
+        try:
+            run(stop)
+        except BaseException as error:
+            failures.append(error)
+        stop.set()
+
+    worker = threading.Thread(target=guarded, daemon=True)
+    worker.start()
+    stop.wait()
+    worker.join(STOP_WITHIN_S)
+    code = report(failures[0]) if failures else 0
+    sys.stderr.flush()
+    os._exit(code)

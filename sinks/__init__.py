@@ -1,0 +1,1 @@
+"""Stores events and keeps their tables in PostgreSQL."""

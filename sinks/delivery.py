@@ -1,0 +1,134 @@
+"""The sink's transaction: a stream's batches, and the offsets that they bring it to."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import polars as pl
+
+from inorder.processors import lateness
+from inorder.processors.batches import EVENTS, REJECTS, Batch
+from inorder.processors.frames import OFFSET, RECEIVED
+from inorder.schemas import InorderError, Stream
+from inorder.sinks import progress, registry, rejects
+from inorder.sinks.database import Database
+from inorder.sinks.progress import Offset, Position
+from inorder.sinks.store import Outcome, Partials, store
+
+
+class MovedError(InorderError):
+    """The stored offsets are not where this sink left them."""
+
+
+@dataclass(frozen=True)
+class Delivery:
+    """A batch and its place in the ordered topic."""
+
+    partition: int
+    offset: int
+    batch: Batch
+
+
+def deliver(
+    db: Database,
+    stream: Stream[Any],
+    deliveries: Sequence[Delivery],
+    expected: Mapping[int, Offset],
+    *,
+    hopeful: bool,
+    backlog: int = 0,
+) -> tuple[dict[int, Offset], Outcome]:
+    """Apply all of the batches and store the offsets after them, or do neither.
+
+    Raises `MovedError` if another sink, or a restore, has changed the offsets from `expected`.
+    `backlog` is for the record only: how many batches wait behind these.
+    """
+    moved = {
+        d.partition: expected[d.partition]._replace(next_offset=d.offset + 1) for d in deliveries
+    }
+    with db.transaction():
+        gate = registry.enter(db, stream)
+        if progress.lock_offsets(db, stream.name, moved) != {p: expected[p] for p in moved}:
+            raise MovedError(
+                f"The offsets of {stream.name} were moved by another sink or a restore."
+            )
+        progress.set_offsets(db, stream.name, moved)
+        positions = progress.positions(db, stream.name)
+        progress.set_positions(
+            db, stream.name, _advance(stream.name, positions, deliveries, expected)
+        )
+        db.use_indexes()
+        total = Outcome()
+        batches = [_from_start(delivery.batch, positions) for delivery in deliveries]
+        for topic_id in dict.fromkeys(batch.header.topic_id for batch in batches):
+            same = [batch for batch in batches if batch.header.topic_id == topic_id]
+            if (refused := _joined(same, REJECTS)) is not None:
+                total.dead += rejects.keep_records(db, stream, topic_id, refused)
+            if (events := _joined(same, EVENTS)) is not None:
+                partials = _partials(same)
+                total += store(
+                    db, stream, gate, topic_id, events, partials=partials, hopeful=hopeful
+                )
+        _count(db, stream, min(moved), batches, total, backlog)
+    return moved, total
+
+
+def _advance(
+    stream: str,
+    positions: Mapping[int, Position],
+    deliveries: Iterable[Delivery],
+    offsets: Mapping[int, Offset],
+) -> dict[int, Position]:
+    moved: dict[int, Position] = {}
+    for delivery in deliveries:
+        if delivery.offset >= offsets[delivery.partition].trusted_from:
+            header = delivery.batch.header
+            moved[header.partition] = progress.advanced(stream, {**positions, **moved}, header)
+    return moved
+
+
+def _from_start(batch: Batch, positions: Mapping[int, Position]) -> Batch:
+    """Without the records before the stream's start, which a group that lost its offsets reads."""
+    header = batch.header
+    at = positions.get(header.partition)
+    if at is None or at.topic_id != header.topic_id or header.since >= at.start:
+        return batch
+    kept = batch.frames.keys() & {EVENTS, REJECTS}
+    return Batch(
+        header, {name: batch.frames[name].filter(pl.col(OFFSET) >= at.start) for name in kept}
+    )
+
+
+def _joined(batches: Iterable[Batch], name: str) -> pl.DataFrame | None:
+    frames = [batch.frames[name] for batch in batches if name in batch.frames]
+    return pl.concat(frames, rechunk=True) if frames else None
+
+
+def _partials(batches: Iterable[Batch]) -> Partials | None:
+    """None if some events came without theirs."""
+    partials: dict[str, list[pl.DataFrame]] = {}
+    for batch in batches:
+        if batch.frames.keys() - {REJECTS} == {EVENTS}:
+            return None
+        for name, frame in batch.frames.items():
+            partials.setdefault(name, []).append(frame)
+    return partials
+
+
+def _count(
+    db: Database,
+    stream: Stream[Any],
+    lane: int,
+    batches: Sequence[Batch],
+    outcome: Outcome,
+    backlog: int,
+) -> None:
+    repeated = outcome.repeated + sum(batch.header.repeats for batch in batches)
+    if outcome.applied or repeated or outcome.dead:
+        received = (b.frames[EVENTS][RECEIVED].min() for b in batches if EVENTS in b.frames)
+        db.run(
+            "count_activity",
+            *(stream.name, lane, outcome.applied, outcome.late, repeated, outcome.repaired),
+            *(outcome.dead, backlog, min(filter(None, received), default=None)),  # type: ignore[type-var]
+            lateness.added(*(batch.header.lateness for batch in batches)),
+        )

@@ -1,0 +1,93 @@
+"""The one gate: an event counts if, and only if, it gets into the history."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import polars as pl
+
+from inorder.processors.frames import RECEIVED, STAMPED, among, history_columns, names
+from inorder.schemas import Stream
+from inorder.schemas.columns import Column, Kind
+from inorder.sinks.database import Database
+from inorder.sinks.registry import Gate
+from inorder.sinks.statements import listed, literal, quote, statement
+from inorder.sinks.transfer import as_rows, copy_in, read
+
+_LINE = Column("_line", Kind.INTEGER)
+
+
+@dataclass(frozen=True)
+class Admitted:
+    new: pl.DataFrame
+    refused: dict[str, pl.DataFrame]
+    """By kind of dead letter, the events that are neither new nor repeats, each with a `_reason`."""
+
+
+def admit(
+    db: Database, stream: Stream[Any], gate: Gate, events: pl.DataFrame, *, hopeful: bool
+) -> Admitted:
+    """Store the events that are new, in the order given.
+
+    If `hopeful`, they are copied in without first looking for their IDs. Either way, the unique
+    index fails the transaction should one of them be there after all.
+    """
+    events = without_forgotten(db, stream, gate, events)
+    refused = {}
+    if gate.horizon and (too_old := events["event_time"] < gate.horizon).any():
+        reason = f"event_time: history is pruned up to {gate.horizon.isoformat()}"
+        refused["pruned"] = events.filter(too_old).with_columns(_reason=pl.lit(reason))
+        events = events.filter(~too_old)
+    is_new = events["event_id"].is_first_distinct()
+    if not hopeful:
+        is_new &= ~is_stored(db, stream, events)
+    new = events if is_new.all() else events.filter(is_new)
+    copy_in(db, stream.history, new.select(names(history_columns(stream))))
+    if new.height < events.height:
+        refused["conflict"] = _conflicting(db, stream, events.filter(~is_new))
+    return Admitted(new, refused)
+
+
+def is_stored(db: Database, stream: Stream[Any], events: pl.DataFrame) -> pl.Series:
+    """Which events have an ID that the history holds."""
+    event_id = stream.columns["event_id"]
+    query = statement("stored_ids", history=quote(stream.history), id_type=event_id.kind)
+    return among(events, read(db, [event_id], query, *as_rows(events, [event_id])[1]).to_series())
+
+
+def without_forgotten(
+    db: Database, stream: Stream[Any], gate: Gate, events: pl.DataFrame
+) -> pl.DataFrame:
+    for field in stream.columns.keys() & set(gate.forgotten_by):
+        columns = _LINE, stream.columns[field], Column(RECEIVED, Kind.TIME)
+        given, arrays = as_rows(events.with_row_index(_LINE.name), columns, first=3)
+        found = db.run(
+            "forgotten_lines", stream.name, field, *arrays, given=given, field=quote(field)
+        )
+        if lines := [line for (line,) in found]:
+            events = events.filter(~pl.int_range(pl.len()).is_in(lines))
+    return events
+
+
+def _conflicting(db: Database, stream: Stream[Any], events: pl.DataFrame) -> pl.DataFrame:
+    """Of events whose IDs are stored, those that are not what is stored."""
+    columns = list(stream.columns.values())
+    fields = [column for column in columns if column.name != "event_time"]
+    given, arrays = as_rows(
+        events.with_row_index(_LINE.name), [_LINE, Column(STAMPED, Kind.BOOLEAN), *columns]
+    )
+    differences = (
+        f"CASE WHEN {listed([c], 'stored')} IS DISTINCT FROM {listed([c], 'given')} "
+        f"THEN {literal(c.name)} END"
+        for c in columns
+    )
+    query = statement(
+        "conflicting",
+        given=given,
+        history=quote(stream.history),
+        differences=f"ARRAY[{', '.join(differences)}]",
+        stored_fields=listed(fields, "stored"),
+        given_fields=listed(fields, "given"),
+    )
+    found = read(db, [_LINE, Column("_fields", Kind.TEXT)], query, *arrays)
+    reasons = "event_id: a stored event has this ID but another " + found["_fields"]
+    return events[found[_LINE.name]].with_columns(_reason=reasons)

@@ -1,0 +1,50 @@
+"""Writes dead letters. Storing one twice, as a replay does, changes nothing."""
+
+from typing import Any
+
+import polars as pl
+
+from inorder.processors.frames import OFFSET, PARTITION, RECEIVED
+from inorder.processors.packing import PAYLOAD_AT
+from inorder.schemas import Stream
+from inorder.schemas.columns import Column, Kind
+from inorder.sinks.database import Database
+from inorder.sinks.transfer import as_rows
+
+_COLUMNS = (
+    Column(RECEIVED, Kind.TIME),
+    Column(PARTITION, Kind.INTEGER),
+    Column(OFFSET, Kind.INTEGER),
+    Column("reason", Kind.TEXT),
+    Column("payload", Kind.TEXT),
+)
+
+
+def keep_records(db: Database, stream: Stream[Any], topic_id: str, rejects: pl.DataFrame) -> int:
+    """Keep records that are not valid events. Returns how many were not kept already."""
+    if PAYLOAD_AT not in rejects.columns:
+        return _keep(db, stream, topic_id, "invalid", rejects)
+    kept = _keep(db, stream, topic_id, "invalid", rejects.filter(pl.col(PAYLOAD_AT) == 0))
+    parts = rejects.filter(pl.col(PAYLOAD_AT) > 0).select(PARTITION, OFFSET, "payload", PAYLOAD_AT)
+    for part in parts.iter_rows():
+        db.run("extend_dead_letter", stream.name, topic_id, *part)
+    return kept
+
+
+def keep_events(
+    db: Database, stream: Stream[Any], topic_id: str, kind: str, events: pl.DataFrame
+) -> int:
+    """Keep valid events that the history refused. Their payload is their columns, as JSON."""
+    payload = pl.struct(list(stream.columns)).struct.json_encode().cast(pl.Binary)
+    letters = events.select(RECEIVED, PARTITION, OFFSET, reason="_reason", payload=payload)
+    return _keep(db, stream, topic_id, kind, letters)
+
+
+def _keep(
+    db: Database, stream: Stream[Any], topic_id: str, kind: str, letters: pl.DataFrame
+) -> int:
+    if letters.is_empty():
+        return 0
+    given, arrays = as_rows(letters, _COLUMNS, first=5)
+    source = stream.name, stream.source_topic(db.namespace), topic_id
+    return db.run("add_dead_letters", *source, kind, *arrays, given=given).rowcount

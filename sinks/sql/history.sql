@@ -1,0 +1,41 @@
+-- name: stored_ids
+SELECT event_id FROM {history} WHERE event_id = ANY($1::{id_type}[]);
+
+-- name: conflicting
+-- A time that a server supplied may differ between two tries of one event.
+SELECT given._line, array_to_string({differences}, ', ') AS _fields
+FROM {given} JOIN {history} AS stored USING (event_id)
+WHERE ({stored_fields}) IS DISTINCT FROM ({given_fields})
+    OR (stored.event_time <> given.event_time AND NOT given._stamped);
+
+-- name: forgotten_lines
+SELECT given._line
+FROM {given} JOIN _forgotten AS forgotten
+    ON forgotten.stream = $1 AND forgotten.field = $2
+    AND forgotten.digest = sha256(convert_to(given.{field}::text, 'UTF8'))
+WHERE given.received_at <= forgotten.received_through;
+
+-- name: add_dead_letters
+INSERT INTO dead_letters
+    (stream, topic, topic_id, kind, received_at, partition, kafka_offset, reason, payload)
+SELECT $1, $2, $3, $4, received_at, kafka_partition, kafka_offset, reason, payload::bytea
+FROM {given}
+WHERE NOT EXISTS (
+    SELECT FROM _forgotten
+    WHERE stream = $1 AND field = '_place'
+        AND digest = sha256(convert_to(concat_ws(':', $3::text, kafka_partition, kafka_offset), 'UTF8'))
+)
+ON CONFLICT DO NOTHING;
+
+-- name: extend_dead_letter
+UPDATE dead_letters SET payload = payload || $5
+WHERE (stream, topic_id, partition, kafka_offset) = ($1, $2, $3, $4) AND length(payload) = $6;
+
+-- name: dismiss_dead_letters
+-- Their places are remembered, so that a replay does not store them again.
+WITH _dismissed AS (DELETE FROM dead_letters WHERE id = ANY($1) RETURNING *)
+INSERT INTO _forgotten
+SELECT stream, '_place',
+    sha256(convert_to(concat_ws(':', topic_id, partition, kafka_offset), 'UTF8')), 'infinity'
+FROM _dismissed
+ON CONFLICT DO NOTHING;

@@ -1,0 +1,74 @@
+"""The named statements in `sql/`, and the fragments that fill their `{blanks}`.
+
+Only a declaration's names and constants become fragments, quoted by psycopg. Anything that comes
+from an event or a request travels as a parameter.
+"""
+
+import re
+from collections.abc import Iterable
+from datetime import timedelta
+from functools import cache
+from importlib.resources import files
+from typing import Any
+
+from psycopg import sql
+
+from inorder.schemas.columns import Column, Kind
+from inorder.schemas.filters import Filter
+from inorder.schemas.windows import micros
+
+
+def statement(name: str, /, **fragments: str) -> str:
+    """The statement that follows `-- name: <name>` in one of the files."""
+    return _statements()[name].format(**fragments)
+
+
+@cache
+def quote(name: str) -> str:
+    return sql.Identifier(name).as_string()
+
+
+def literal(value: Any) -> str:
+    return sql.Literal(value).as_string()
+
+
+def interval(duration: timedelta) -> str:
+    """In microseconds, because adding days to a time would follow the session's zone."""
+    return f"interval '{micros(duration)} microseconds'"
+
+
+def listed(columns: Iterable[Column], of: str = "") -> str:
+    """`"a", "b"`, or with `of="t"`, `t."a", t."b"`."""
+    return ", ".join(f"{of}{'.' if of else ''}{quote(column.name)}" for column in columns)
+
+
+def assigned(columns: Iterable[Column], source: str) -> str:
+    return ", ".join(f"{quote(column.name)} = {source}.{quote(column.name)}" for column in columns)
+
+
+def sql_type(column: Column) -> str:
+    """Text sorts by its bytes, as it does in the processors, whatever the database's locale."""
+    return 'text COLLATE "C"' if column.kind is Kind.TEXT else column.kind
+
+
+def defined(columns: Iterable[Column]) -> str:
+    return ", ".join(f"{quote(column.name)} {sql_type(column)}" for column in columns)
+
+
+def condition(where: Filter) -> str:
+    def passes(name: str, value: Any) -> str:
+        return f"{quote(name)} IS NULL" if value is None else f"{quote(name)} = {literal(value)}"
+
+    tests = (" OR ".join(passes(name, value) for value in values) for name, values in where.items())
+    return " AND ".join(f"({test})" for test in tests) or "true"
+
+
+@cache
+def _statements() -> dict[str, str]:
+    found: dict[str, str] = {}
+    for file in (files("inorder.sinks") / "sql").iterdir():
+        _, *parts = re.split(r"^-- name: (\w+)\n", file.read_text(), flags=re.MULTILINE)
+        for name, text in zip(parts[::2], parts[1::2], strict=True):
+            assert name not in found, f"two statements are called {name}"
+            found[name] = re.sub(r"^--.*\n", "", text, flags=re.MULTILINE).strip().rstrip(";")
+    return found

@@ -1,0 +1,68 @@
+"""Applies events to all of a stream's tables. Doing so twice changes nothing."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Self
+
+import polars as pl
+
+from inorder.processors.aggregate import aggregate, merge
+from inorder.processors.frames import LATE
+from inorder.schemas import Stream
+from inorder.sinks import history, rejects, totals
+from inorder.sinks.database import Database
+from inorder.sinks.keyed import KeyedWriter
+from inorder.sinks.registry import Gate
+
+Partials = Mapping[str, Sequence[pl.DataFrame]]
+"""By table name, partial aggregates that together cover a frame of events."""
+
+
+@dataclass
+class Outcome:
+    applied: int = 0
+    late: int = 0
+    repeated: int = 0
+    repaired: int = 0
+    dead: int = 0
+    refusals: dict[str, pl.DataFrame] = field(default_factory=dict)
+    """By kind of dead letter, the valid events that the history refused."""
+
+    def __iadd__(self, other: "Outcome") -> Self:
+        for count in ("applied", "late", "repeated", "repaired", "dead"):
+            setattr(self, count, getattr(self, count) + getattr(other, count))
+        return self
+
+
+def store(
+    db: Database,
+    stream: Stream[Any],
+    gate: Gate,
+    topic_id: str,
+    events: pl.DataFrame,
+    *,
+    partials: Partials | None = None,
+    hopeful: bool = False,
+) -> Outcome:
+    """Runs in the caller's transaction, which has entered the stream and should commit next.
+
+    History decides which events are new, and everything else is derived from those.
+    """
+    admitted = history.admit(db, stream, gate, events, hopeful=hopeful)
+    new = admitted.new
+    outcome = Outcome(applied=new.height, late=int(new[LATE].sum()), refusals=admitted.refused)
+    outcome.repeated = events.height - new.height - sum(map(len, admitted.refused.values()))
+    for kind, refused in admitted.refused.items():
+        outcome.dead += rejects.keep_events(db, stream, topic_id, kind, refused)
+    if new.is_empty():
+        return outcome
+    for table in stream.totals_over(None):
+        if partials is None or new.height < events.height:
+            totals.add_deltas(db, table, aggregate(table, new))
+        elif parts := partials.get(table.name):
+            totals.add_deltas(db, table, merge(table, pl.concat(parts)))
+    writers = [KeyedWriter(db, stream, table) for table in stream.keyed.values()]
+    outcome.repaired = sum(writer.apply(new) for writer in writers)
+    for writer in writers:
+        writer.finish()
+    return outcome

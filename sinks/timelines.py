@@ -1,0 +1,96 @@
+"""Folds keys again from their history, a chunk at a time."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import polars as pl
+
+from inorder.processors.fold import RESUMED, STATUS, Folded, fold, resumed
+from inorder.schemas import Stream
+from inorder.schemas.columns import Column, Kind
+from inorder.schemas.keyed import KeyedTable
+from inorder.sinks import relations
+from inorder.sinks.database import Database
+from inorder.sinks.statements import condition, listed, quote, statement
+from inorder.sinks.transfer import as_rows, read_chunks
+
+
+@dataclass(frozen=True)
+class Chunk:
+    folded: Folded
+    rows: pl.DataFrame
+    """The final rows of the keys that end in this chunk, null for those with no accepted event."""
+
+
+def refold(
+    db: Database,
+    stream: Stream[Any],
+    table: KeyedTable,
+    keys: pl.DataFrame | None = None,
+    *,
+    only: str = "true",
+    pruned: bool = True,
+) -> Iterator[Chunk]:
+    """Fold `keys` from their newest checkpoints or, without `keys`, all from the beginning.
+
+    `only` is a condition on the events. `pruned=False` is for a table that has no checkpoints yet.
+    """
+    columns = _line_columns(stream, table)
+    given, arrays = ("", []) if keys is None else as_rows(keys, [table.key])
+    stored = {STATUS: "status" if table.machine else "NULL::text", RESUMED: "true"}
+    stored |= {name: quote(name) for name in table.columns if name != "status" or not table.machine}
+    events = {name: quote(name) for name in stream.columns}
+    query = statement(
+        "timeline_of_all" if keys is None else "timeline_of_keys",
+        given=given,
+        key=quote(table.key.name),
+        history=quote(stream.history),
+        checkpoints=quote(relations.checkpoints(table.name)),
+        checkpoint_line=_line(columns, stored),
+        event_line=_line(columns, events),
+        condition=f"{condition(table.where)} AND {only}",
+        order=listed([table.key, *table.order]),
+    )
+    if not pruned:
+        query = query.partition("UNION ALL")[2]
+    previous: Folded | None = None
+    for lines in read_chunks(db, columns, query, *arrays):
+        if previous:
+            rows = previous.rows
+            if rows[table.key.name][-1] == lines[table.key.name][0]:  # the key goes on
+                carried = resumed(table, rows.tail(1).drop_nulls("event_id"))
+                lines, rows = pl.concat([carried, lines], how="diagonal"), rows.head(-1)
+            yield Chunk(previous, rows)
+        previous = fold(table, stream.columns, lines)
+    if previous:
+        yield Chunk(previous, previous.rows)
+
+
+def anomaly_rows(stream: Stream[Any], folded: Folded) -> pl.DataFrame:
+    """The fold's anomalies, with the columns of the table of that name."""
+    table, machine = folded.table, folded.table.machine
+    if machine is None:
+        return pl.DataFrame(schema={"key": pl.String})
+    return folded.anomalies.select(
+        stream=pl.lit(stream.name),
+        table_name=pl.lit(table.name),
+        key=pl.col(table.key.name).cast(pl.String),
+        event_id=pl.col("event_id").cast(pl.String),
+        event_time="event_time",
+        event=pl.col(machine.on.name).cast(pl.String),
+        status=pl.col("_after").fill_null(machine.initial),
+        reason="_reason",
+    )
+
+
+def _line_columns(stream: Stream[Any], table: KeyedTable) -> list[Column]:
+    """A guard may read any field; other folds need only a few."""
+    machine = table.machine
+    needed = [table.key, *table.kept, *table.order, *([machine.on] if machine else [])]
+    fields = stream.columns if machine and machine.is_guarded else {c.name: c for c in needed}
+    return [*fields.values(), Column(STATUS, Kind.TEXT), Column(RESUMED, Kind.BOOLEAN)]
+
+
+def _line(columns: list[Column], values: dict[str, str]) -> str:
+    return ", ".join(f"{values.get(c.name, f'NULL::{c.kind}')} AS {quote(c.name)}" for c in columns)

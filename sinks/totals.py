@@ -1,0 +1,80 @@
+"""Keeps totals tables. Sinks only ever INSERT deltas, so none waits for another on a counter."""
+
+from typing import Any
+
+import polars as pl
+
+from inorder.schemas import Stream
+from inorder.schemas.totals import TotalsTable
+from inorder.sinks import relations, totals_sql
+from inorder.sinks.database import Database
+from inorder.sinks.statements import listed, quote
+from inorder.sinks.transfer import copy_in
+
+
+def source_of(stream: Stream[Any], table: TotalsTable) -> str:
+    """The relation whose rows the table totals, quoted."""
+    return quote(table.over.name if table.over else stream.history)
+
+
+def summary_lock(table: TotalsTable) -> str:
+    return f"summary {table.name}"
+
+
+def add_deltas(db: Database, table: TotalsTable, deltas: pl.DataFrame) -> None:
+    copy_in(db, relations.deltas(table.name), deltas)
+
+
+def roll_up(db: Database, table: TotalsTable) -> bool:
+    """Move the deltas into the summary. Returns False if someone else is at work on it."""
+    if not db.lock(summary_lock(table), "try"):
+        return False
+    summary, deltas = relations.summary(table.name), quote(relations.deltas(table.name))
+    if table.strategy == "materialized":
+        _refresh(db, table)
+        return True
+    drained = "_drained"
+    if table.window and table.window.hop < table.window.size:  # merge first: spreading multiplies
+        cells = (
+            f"{c.merge}({quote(c.column.name)}) AS {quote(c.column.name)}" for c in table.cells
+        )
+        group = listed(table.delta_group)
+        drained = f"(SELECT {group}, {', '.join(cells)} FROM _drained GROUP BY {group})"
+    add = totals_sql.added_to(table, summary, totals_sql.spread(table, drained))
+    if emptied := db.value("roll_up", deltas=deltas, add_drained=add):
+        db.run("delete_places", emptied, relation=quote(summary))
+    return True
+
+
+def recompute(
+    db: Database, stream: Stream[Any], table: TotalsTable, totals: str | None = None
+) -> None:
+    """Fill the summary afresh. Sinks go on adding deltas, and readers stay exact throughout.
+
+    `totals` is a query for the answer, where writers are paused and it is known already.
+    """
+    db.lock(summary_lock(table))
+    if table.strategy == "materialized":
+        _refresh(db, table)
+    elif table.strategy != "group-by":
+        summary = quote(relations.summary(table.name))
+        db.execute(f"DELETE FROM {summary}")  # TRUNCATE would look empty to older snapshots
+        db.run(
+            "refill_summary",
+            summary=summary,
+            deltas=quote(relations.deltas(table.name)),
+            columns=totals_sql.stored_columns(table),
+            totals=totals or totals_sql.from_scratch(table, source_of(stream, table)),
+        )
+
+
+def vacuum(db: Database, tables: list[TotalsTable]) -> None:
+    """Reclaim drained deltas now: every read scans them, and autovacuum comes once a minute."""
+    names = (f"{quote(db.namespace)}.{quote(relations.deltas(table.name))}" for table in tables)
+    with db.explaining():
+        db.connection.execute(f"VACUUM (SKIP_LOCKED, TRUNCATE false) {', '.join(names)}".encode())
+
+
+def _refresh(db: Database, table: TotalsTable) -> None:
+    db.execute(f"DELETE FROM {quote(relations.deltas(table.name))}")
+    db.execute(f"REFRESH MATERIALIZED VIEW CONCURRENTLY {quote(relations.summary(table.name))}")

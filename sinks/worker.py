@@ -1,0 +1,183 @@
+"""A sink: reads ordered topics from the offsets in the database, and applies what it finds.
+
+Whatever goes wrong in passing, the answer is the same: drop what was read and start again from
+the stored offsets.
+"""
+
+import logging
+import threading
+import time
+from typing import Any
+
+from inorder.broker.clients import Cluster
+from inorder.broker.readers import GroupReader, Place
+from inorder.broker.topics import Topics, TopicWatch
+from inorder.processors import batches
+from inorder.schemas import Settings, Stream
+from inorder.schemas.catalog import load_streams
+from inorder.schemas.errors import UnreachableError
+from inorder.sinks import progress, registry
+from inorder.sinks.database import ClashError, Database, NotMigratedError
+from inorder.sinks.delivery import Delivery, MovedError, deliver
+from inorder.sinks.progress import GapError, Offset
+from inorder.sinks.rereading import reread
+from inorder.sinks.upkeep import Upkeep
+
+MAX_BYTES = 12 << 20
+"""Of decoded batches in one round of transactions."""
+IDLE_S = 0.25
+CAREFUL_S = 10
+"""How long after meeting a repeat a sink looks for more before it copies."""
+
+log = logging.getLogger("inorder.sink")
+
+
+def sink_group(namespace: str) -> str:
+    return f"{namespace}.sinks"
+
+
+def run_sink(settings: Settings, stop: threading.Event) -> None:
+    """Apply batches until `stop` is set. Outages are waited out; anything else is raised."""
+    with Database(settings, "sink") as db:
+        sink = Sink(settings, db)
+        try:
+            sink.run(stop)
+        finally:
+            sink.close()
+
+
+class Sink:
+    def __init__(self, settings: Settings, db: Database) -> None:
+        streams = load_streams(settings.streams).values()
+        self._db, self._upkeep = db, Upkeep(db)
+        self._streams = {stream.ordered_topic(settings.namespace): stream for stream in streams}
+        with db.transaction():
+            for stream in streams:
+                registry.check(db, stream)
+        self._topics = Topics(Cluster(settings))
+        self._watch = TopicWatch(self._topics, map(self._topics.find, self._streams))
+        self._reader = GroupReader(
+            self._topics.cluster,
+            sink_group(settings.namespace),
+            list(self._streams),
+            {"fetch.max.bytes": 8 << 20, "queued.max.messages.kbytes": 16 << 10},
+        )
+        self._offsets: dict[str, dict[int, Offset]] = {}
+        self._careful_until: dict[str, float] = {}
+        self._said_at: dict[str, float] = {}
+
+    def run(self, stop: threading.Event) -> None:
+        while not stop.is_set():
+            try:
+                self._step()
+            except (ClashError, MovedError) as setback:
+                log.debug("Starting again from the stored offsets: %s", setback)
+                self._reader.stop_reading()
+            except (UnreachableError, NotMigratedError) as outage:  # a restore drops the tables
+                self._warn(f"Waiting: {outage}")
+                self._reader.stop_reading()
+                stop.wait(0.5)
+
+    def close(self) -> None:
+        self._reader.close()
+
+    def _step(self) -> None:
+        if self._watch.replaced():
+            self._watch = TopicWatch(self._topics, map(self._topics.find, self._streams))
+            self._reader.stop_reading()
+        deliveries = self._receive()
+        self._upkeep.run()
+        if self._reader.assigned and not self._reader.reading:
+            self._start()
+        for topic, received in deliveries.items():
+            self._apply(topic, received)
+
+    def _receive(self) -> dict[str, list[Delivery]]:
+        deliveries: dict[str, list[Delivery]] = {}
+        size, timeout = 0, IDLE_S if self._reader.reading or not self._reader.assigned else 0
+        while size < MAX_BYTES and (messages := self._reader.poll(timeout, 0, 4, MAX_BYTES)):
+            timeout = 0
+            for message in messages:
+                topic, partition, offset = message.topic(), message.partition(), message.offset()
+                assert topic is not None and partition is not None and offset is not None
+                if batch := batches.decode(message.value()):
+                    deliveries.setdefault(topic, []).append(Delivery(partition, offset, batch))
+                    size += 1000 + sum(int(f.estimated_size()) for f in batch.frames.values())
+                else:
+                    self._warn(f"{topic} holds a record that no processor wrote; it is skipped.")
+        return deliveries if self._reader.reading else {}
+
+    def _start(self) -> None:
+        starts: dict[Place, int] = {}
+        for name in dict.fromkeys(topic for topic, _ in self._reader.assigned):
+            stream, topic = self._streams[name], self._topics.find(name)
+            with self._db.transaction():
+                registry.check(self._db, stream)
+                stored = self._offsets[name] = progress.offsets(self._db, stream.name)
+            firsts, ends = self._topics.firsts(topic), self._topics.ends(topic)
+            for partition in (
+                partition for held, partition in self._reader.assigned if held == name
+            ):
+                at = stored.get(partition)
+                if at is None:
+                    raise GapError(stream.name, f"{name} has gained partitions")
+                if at.topic_id != topic.id or at.next_offset > ends[partition]:
+                    raise GapError(stream.name, progress.replaced(name, partition, at.next_offset))
+                if at.next_offset < firsts[partition]:
+                    lost = progress.missing(name, partition, at.next_offset, firsts[partition])
+                    raise GapError(stream.name, lost)
+                starts[name, partition] = at.next_offset
+            self._upkeep.wrote_to(stream)  # whoever had it before may have left deltas
+        self._reader.start_at(starts)
+        log.info("Reading %d partitions.", len(starts))
+
+    def _apply(self, topic: str, deliveries: list[Delivery]) -> None:
+        stream, offsets = self._streams[topic], self._offsets[topic]
+        deliveries = self._under_our_declaration(stream, deliveries)
+        reached = {delivery.partition: delivery.offset + 1 for delivery in deliveries}
+        backlog = sum(max(0, self._reader.known_end((topic, p)) - at) for p, at in reached.items())
+        hopeful = time.monotonic() >= self._careful_until.get(topic, 0)
+        try:
+            moved, outcome = deliver(
+                self._db, stream, deliveries, offsets, hopeful=hopeful, backlog=backlog
+            )
+        except ClashError:
+            self._careful_until[topic] = time.monotonic() + CAREFUL_S
+            moved, outcome = deliver(
+                self._db, stream, deliveries, offsets, hopeful=False, backlog=backlog
+            )
+        if outcome.repeated and not hopeful:
+            self._careful_until[topic] = time.monotonic() + CAREFUL_S
+        offsets.update(moved)
+        for partition, at in reached.items():
+            self._reader.commit_soon((topic, partition), at)  # for lag tools only
+        if outcome.applied:
+            self._upkeep.wrote_to(stream)
+        if outcome.dead:
+            self._warn(f"{stream.name} has new dead letters; see `inorder dead-letters`.")
+
+    def _under_our_declaration(
+        self, stream: Stream[Any], deliveries: list[Delivery]
+    ) -> list[Delivery]:
+        foreign = [d.batch for d in deliveries if d.batch.header.fingerprint != stream.fingerprint]
+        if not foreign:
+            return deliveries
+        self._warn(
+            f"A processor runs another declaration of {stream.name}, so its records are read again "
+            "here, slowly. Restart the processors with the current INORDER_STREAMS."
+        )
+        fresh = iter(reread(self._topics, stream, foreign))
+        return [
+            d
+            if d.batch.header.fingerprint == stream.fingerprint
+            else Delivery(d.partition, d.offset, next(fresh))
+            for d in deliveries
+        ]
+
+    def _warn(self, message: str) -> None:
+        """Say something at most once in half a minute."""
+        now = time.monotonic()
+        self._said_at = {said: at for said, at in self._said_at.items() if now < at + 30}
+        if message not in self._said_at:
+            self._said_at[message] = now
+            log.warning(message)
