@@ -63,7 +63,7 @@ class Cluster:
         self._refusal: KafkaError | None = None
         self._last_error: KafkaError | None = None
         self._warned_at = float("-inf")
-        self._connected = False
+        self._connected = self._all_down = False
 
     def admin(self) -> AdminClient:
         """A client that has reached the cluster. Raises promptly if it cannot."""
@@ -118,6 +118,14 @@ class Cluster:
                 self._connected = True
                 return
 
+    @property
+    def is_answering(self) -> bool:
+        """False from when every broker is down until one answers a request again."""
+        return not self._all_down
+
+    def heard(self) -> None:
+        self._all_down = False
+
     def check(self) -> None:
         """Raise if Kafka has told a client something that retrying cannot mend."""
         if self._refusal:
@@ -144,7 +152,9 @@ class Cluster:
         """Take in an error that a client reported. librdkafka retries the passing ones itself."""
         if error.fatal() or _is_refusal(error):
             self._refusal = error
-        elif error.code() != KafkaError._ALL_BROKERS_DOWN:
+        elif error.code() == KafkaError._ALL_BROKERS_DOWN:
+            self._all_down = True
+        else:
             self._last_error = error
         if self._connected and not self._refusal and time.monotonic() > self._warned_at + 10:
             self._warned_at = time.monotonic()

@@ -16,6 +16,11 @@ COMMIT_INTERVAL_S = 0.25
 _SIP = 2_000
 
 
+def place_of(message: Message) -> tuple[str, int, int]:
+    """The topic, partition and offset of a record that was read."""
+    return message.topic() or "", message.partition() or 0, message.offset() or 0
+
+
 class GroupReader:
     """A group member that reads nothing until its owner says where to start.
 

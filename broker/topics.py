@@ -169,8 +169,12 @@ class TopicWatch:
         self._due = time.monotonic() + WATCH_INTERVAL_S
         self._topics.admin.poll(0)
         answered = {topic: asked for topic, asked in self._asked.items() if asked.done()}
-        self._asked = {topic: self._topics.ask_about(topic.name) for topic in self._watched}
+        for topic in self._watched:
+            if topic in answered or topic not in self._asked:
+                self._asked[topic] = self._topics.ask_about(topic.name)
         for topic, asked in answered.items():
+            if not asked.exception():
+                self._topics.cluster.heard()
             gone = _code(asked) == KafkaError.UNKNOWN_TOPIC_OR_PART
             if gone or (not asked.exception() and str(asked.result().topic_id) != topic.id):
                 return topic

@@ -2,9 +2,12 @@
 
 import functools
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
+
+if TYPE_CHECKING:
+    from inorder.schemas import Settings, Stream
 
 _FLAGS = {
     "kafka": ("HOST:PORT", "Bootstrap servers."),
@@ -47,3 +50,12 @@ log_format_option = click.option(
     envvar="INORDER_LOG_FORMAT",
     show_default=True,
 )
+stream_option = click.option("--stream", metavar="NAME", help="Only this stream.")
+
+
+def chosen_streams(settings: "Settings", name: str | None) -> list["Stream[Any]"]:
+    """The stream that `stream_option` names, else all."""
+    from inorder.schemas.catalog import find_stream, load_streams
+
+    streams = load_streams(settings.streams)
+    return [find_stream(streams, name)] if name else list(streams.values())

@@ -14,7 +14,8 @@ if TYPE_CHECKING:
 @click.argument("stream")
 @with_settings()
 @click.option("--accept-loss", is_flag=True, help="Go on without records that Kafka has dropped.")
-def recover(settings: "Settings", stream: str, accept_loss: bool) -> None:
+@click.option("--from-start", is_flag=True, help="Read all that Kafka holds; repeats count once.")
+def recover(settings: "Settings", stream: str, accept_loss: bool, from_start: bool) -> None:
     """Get STREAM going again after a sink has reported a gap. Stop the processors first."""
     from inorder.broker.clients import Cluster
     from inorder.broker.topics import Topics
@@ -24,7 +25,9 @@ def recover(settings: "Settings", stream: str, accept_loss: bool) -> None:
 
     found = find_stream(load_streams(settings.streams), stream)
     with Database(settings) as db:
-        restart = recover(db, Topics(Cluster(settings)), found, accept_loss=accept_loss)
+        restart = recover(
+            db, Topics(Cluster(settings)), found, accept_loss=accept_loss, from_start=from_start
+        )
     for loss in restart.losses:
         click.echo(f"Lost: {loss}.")
-    click.echo(f"{stream} will be read again from its last applied records. Start the workers.")
+    click.echo(f"{stream} will be read again. Start the workers.")

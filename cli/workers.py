@@ -82,7 +82,7 @@ def _work(
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, lambda *_: stop.set())
     if metrics_port:
-        from inorder.broker.health import serve_health
+        from inorder.monitoring.health import serve_health
 
         serve_health(metrics_host, metrics_port)
 

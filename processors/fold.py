@@ -110,6 +110,23 @@ def fold(table: KeyedTable, columns: Columns, lines: pl.DataFrame) -> Folded:
     return Folded(table, lines)
 
 
+def anomaly_rows(stream: str, folded: Folded) -> pl.DataFrame:
+    """The fold's anomalies, with the columns of the table of that name."""
+    table, machine = folded.table, folded.table.machine
+    if machine is None:
+        return pl.DataFrame(schema={"key": pl.String})
+    return folded.anomalies.select(
+        stream=pl.lit(stream),
+        table_name=pl.lit(table.name),
+        key=pl.col(table.key.name).cast(pl.String),
+        event_id=pl.col("event_id").cast(pl.String),
+        event_time="event_time",
+        event=pl.col(machine.on.name).cast(pl.String),
+        status=pl.col("_after").fill_null(machine.initial),
+        reason="_reason",
+    )
+
+
 def _run(
     machine: Machine, firsts: list[bool], lines: "_Lines"
 ) -> tuple[list[int | None], list[str | None], dict[int, str]]:

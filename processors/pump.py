@@ -15,6 +15,8 @@ from confluent_kafka import KafkaError, Message
 
 from inorder.broker.readers import GroupReader
 from inorder.broker.topics import Topic, Topics, TopicWatch
+from inorder.monitoring.health import PULSE
+from inorder.monitoring.metrics import HELD_BYTES, RECORDS_READ
 from inorder.processors.core import Fetch, Output, Processor
 from inorder.processors.formats import decoder_for
 from inorder.processors.records import Records
@@ -55,6 +57,7 @@ class Pump:
     def fetch(self) -> Fetch | None:
         """Wait a moment for records. None while there is nothing to read from."""
         self._producer.poll(0)
+        PULSE.beat(self.stream.name, ready=self._topics.cluster.is_answering)
         if replaced := self._watch.replaced():
             raise InorderError(
                 f"The topic {replaced.name} was deleted or created anew; stop the processors and "
@@ -71,6 +74,7 @@ class Pump:
             self._processor = None
             return None
         if messages:
+            RECORDS_READ.labels(self.stream.name).inc(len(messages))
             self._last_read = time.monotonic()
         positions = self._starts | {p: at for (_, p), at in self._reader.positions().items()}
         return Fetch(
@@ -86,6 +90,7 @@ class Pump:
         try:
             for output in self._processor.step(fetch):
                 self._publish(output)
+            HELD_BYTES.labels(self.stream.name).set(self._processor.buffer.size)
         except UnreachableError as outage:  # of a schema registry: read the same records again
             log.warning("Waiting: %s", outage)
             self._reader.stop_reading()
@@ -141,6 +146,7 @@ class Pump:
                 return
             except BufferError:
                 self._producer.poll(0.1)
+                PULSE.beat(self.stream.name, ready=self._topics.cluster.is_answering)
 
     def _acknowledged(
         self, partition: int, position: int, error: KafkaError | None, _: Message

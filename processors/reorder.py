@@ -39,14 +39,14 @@ class ReorderBuffer:
     def __init__(
         self, window: Window, grace: timedelta, order: Sequence[str], limit: int = MAX_BYTES
     ) -> None:
-        self._size, self._hop, self._shift = map(micros, (window.size, window.hop, window.offset))
+        self._length, self._hop, self._shift = map(micros, (window.size, window.hop, window.offset))
         self._grace = micros(grace)
         self._order = order
         self._limit = limit
         self._lanes: list[_Lane] = []
         self._held: list[pl.DataFrame] = []
         self._late: list[pl.DataFrame] = []
-        self._bytes = 0
+        self.size = 0
 
     def add(self, events: pl.DataFrame, size: int, now: int) -> list[int]:
         """Take events of `size` bytes, in arrival order. Returns their lateness histogram."""
@@ -57,7 +57,7 @@ class ReorderBuffer:
         newest = pl.max_horizontal(trusted, self._each("newest")).cum_max().over(PARTITION)
         events = events.with_columns(
             (self._each("released_before") > _TIME).alias(LATE),
-            pl.lit(now + self._size + self._grace).alias(_DUE),
+            pl.lit(now + self._length + self._grace).alias(_DUE),
             _newest=newest,
         )
         for partition, time in events.group_by(PARTITION).agg(pl.max("_newest")).iter_rows():
@@ -68,7 +68,7 @@ class ReorderBuffer:
             size -= size * self._late[-1].height // events.height
             events = events.filter(~pl.col(LATE))
         self._hold(events)
-        self._bytes += size
+        self.size += size
         return lateness.histogram(behind)
 
     def release(self, now: int, behind: Collection[int] = ()) -> pl.DataFrame | None:
@@ -81,7 +81,7 @@ class ReorderBuffer:
             if lane.newest > ALWAYS:
                 lane.released_before = max(lane.released_before, self._closed_before(lane.newest))
         overdue = [p for p, lane in enumerate(self._lanes) if lane.due <= now and p not in behind]
-        full = self._bytes > self._limit
+        full = self.size > self._limit
         leaving, self._late = self._late, []
         if overdue or full or any(lane.time < lane.released_before for lane in self._lanes):
             leaving.append(self._take(overdue, full, now))
@@ -94,7 +94,7 @@ class ReorderBuffer:
     def complete_before(self, partition: int, now: int, behind: bool) -> int:
         """A time before which only late events can still come, or `ALWAYS`."""
         lane = self._lane(partition)
-        quiet = ALWAYS if behind else min(lane.time, now - self._size - self._grace)
+        quiet = ALWAYS if behind else min(lane.time, now - self._length - self._grace)
         return max(lane.released_before, quiet)
 
     def next_due(self) -> int:
@@ -102,7 +102,7 @@ class ReorderBuffer:
 
     def _closed_before(self, newest: int) -> int:
         """An event leaves when the last window that holds it has ended and the grace has passed."""
-        last_closed = (newest - self._grace - self._size - self._shift) // self._hop
+        last_closed = (newest - self._grace - self._length - self._shift) // self._hop
         return (last_closed + 1) * self._hop + self._shift
 
     def _take(self, overdue: list[int], full: bool, now: int) -> pl.DataFrame:
@@ -117,7 +117,7 @@ class ReorderBuffer:
             leaves |= _TIME.quantile(0.5, "lower").over(PARTITION) >= _TIME
         mask = held.select(leaves).to_series()
         staying = held.filter(~mask)
-        self._bytes = self._bytes * staying.height // held.height
+        self.size = self.size * staying.height // held.height
         self._held = []
         for lane in self._lanes:
             lane.time = lane.due = lane.offset = NEVER

@@ -6,6 +6,7 @@ from typing import Any
 
 import polars as pl
 
+from inorder.monitoring.metrics import OUTCOMES, TRANSACTION_SECONDS
 from inorder.processors import lateness
 from inorder.processors.batches import EVENTS, REJECTS, Batch
 from inorder.processors.frames import OFFSET, RECEIVED
@@ -46,7 +47,7 @@ def deliver(
     moved = {
         d.partition: expected[d.partition]._replace(next_offset=d.offset + 1) for d in deliveries
     }
-    with db.transaction():
+    with TRANSACTION_SECONDS.labels(stream.name).time(), db.transaction():
         gate = registry.enter(db, stream)
         if progress.lock_offsets(db, stream.name, moved) != {p: expected[p] for p in moved}:
             raise MovedError(
@@ -69,7 +70,12 @@ def deliver(
                 total += store(
                     db, stream, gate, topic_id, events, partials=partials, hopeful=hopeful
                 )
-        _count(db, stream, min(moved), batches, total, backlog)
+        counts = total.counts()
+        counts["repeated"] += sum(batch.header.repeats for batch in batches)
+        if any(counts.values()):
+            _count(db, stream, min(moved), batches, counts, backlog)
+    for outcome, count in counts.items():
+        OUTCOMES.labels(stream.name, outcome).inc(count)
     return moved, total
 
 
@@ -120,15 +126,10 @@ def _count(
     stream: Stream[Any],
     lane: int,
     batches: Sequence[Batch],
-    outcome: Outcome,
+    counts: Mapping[str, int],
     backlog: int,
 ) -> None:
-    repeated = outcome.repeated + sum(batch.header.repeats for batch in batches)
-    if outcome.applied or repeated or outcome.dead:
-        received = (b.frames[EVENTS][RECEIVED].min() for b in batches if EVENTS in b.frames)
-        db.run(
-            "count_activity",
-            *(stream.name, lane, outcome.applied, outcome.late, repeated, outcome.repaired),
-            *(outcome.dead, backlog, min(filter(None, received), default=None)),  # type: ignore[type-var]
-            lateness.added(*(batch.header.lateness for batch in batches)),
-        )
+    received: list[Any] = [b.frames[EVENTS][RECEIVED].min() for b in batches if EVENTS in b.frames]
+    oldest = min(filter(None, received), default=None)
+    histogram = lateness.added(*(batch.header.lateness for batch in batches))
+    db.run("count_activity", stream.name, lane, *counts.values(), backlog, oldest, histogram)

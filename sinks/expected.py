@@ -4,11 +4,13 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
+from inorder.processors.fold import anomaly_rows
 from inorder.schemas import Stream
 from inorder.schemas.keyed import KeyedTable
 from inorder.sinks.database import Database
-from inorder.sinks.statements import defined, quote
-from inorder.sinks.timelines import anomaly_rows, refold
+from inorder.sinks.registry import Gate
+from inorder.sinks.statements import defined, literal, quote, statement
+from inorder.sinks.timelines import refold
 from inorder.sinks.transfer import copy_in
 
 Advance = Callable[[int], None]
@@ -40,7 +42,7 @@ def stage_keyed(
     db.execute(f"CREATE TEMP TABLE {quote(anomalies)} (LIKE anomalies) ON COMMIT DROP")
     for chunk in refold(db, stream, table, only=only, pruned=pruned):
         copy_in(db, rows, chunk.rows.drop_nulls("event_id"))
-        copy_in(db, anomalies, anomaly_rows(stream, chunk.folded))
+        copy_in(db, anomalies, anomaly_rows(stream.name, chunk.folded))
         advance(chunk.folded.lines.height)
     db.execute(f"ANALYZE {quote(rows)}")
     return Expected(quote(rows), quote(anomalies))
@@ -50,3 +52,10 @@ def stage_query(db: Database, name: str, query: str) -> str:
     staged = quote(f"_{name}_rows")
     db.execute(f"CREATE TEMP TABLE {staged} ON COMMIT DROP AS {query}")
     return staged
+
+
+def stored_anomalies(table: KeyedTable, gate: Gate) -> str:
+    """A query for the stored anomalies that the history can still account for."""
+    return statement(
+        "anomalies_of", table=literal(table.name), horizon=literal(gate.horizon or "-infinity")
+    )

@@ -10,7 +10,7 @@ from typing import Any
 import polars as pl
 
 from inorder.processors.aggregate import difference
-from inorder.processors.fold import RESUMED, fold, newest_rows, relevant, timeline
+from inorder.processors.fold import RESUMED, anomaly_rows, fold, newest_rows, relevant, timeline
 from inorder.processors.frames import TIME, among, schema
 from inorder.schemas import Stream
 from inorder.schemas.columns import Column, Kind
@@ -18,7 +18,7 @@ from inorder.schemas.keyed import KeyedTable
 from inorder.sinks import feed, relations, totals
 from inorder.sinks.database import Database
 from inorder.sinks.statements import assigned, listed, quote, statement
-from inorder.sinks.timelines import Chunk, anomaly_rows, refold
+from inorder.sinks.timelines import Chunk, refold
 from inorder.sinks.transfer import as_rows, copy_in, read
 
 CHECKPOINT_EVERY = 1_000
@@ -61,7 +61,7 @@ class KeyedWriter:
 
         late = pl.concat([folded.overtaken, self._with_anomalies(since)])
         calm = folded.without(late)
-        copy_in(self._db, "anomalies", anomaly_rows(self._stream, calm))
+        copy_in(self._db, "anomalies", anomaly_rows(self._stream.name, calm))
         repaired = self._refold(since.filter(among(since, late)))
         in_order = folded.rows.filter(~among(folded.rows, late))
         after = pl.concat([in_order, repaired])
@@ -116,7 +116,7 @@ class KeyedWriter:
             self._run("drop_checkpoints_since", since, [table.key, _SINCE])
             self._run("drop_anomalies_since_checkpoint", since, [table.key], table.name)
             for chunk in refold(self._db, self._stream, table, since):
-                copy_in(self._db, "anomalies", anomaly_rows(self._stream, chunk.folded))
+                copy_in(self._db, "anomalies", anomaly_rows(self._stream.name, chunk.folded))
                 self._checkpoint(chunk)
                 rows.append(chunk.rows)
         return since.select(self._key).join(pl.concat(rows), on=self._key, how="left")

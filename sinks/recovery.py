@@ -31,8 +31,15 @@ def begin(db: Database, topics: Topics, stream: Stream[Any]) -> None:
     _set(db, topics, stream, source, Restart(positions, offsets, []))
 
 
-def recover(db: Database, topics: Topics, stream: Stream[Any], *, accept_loss: bool) -> Restart:
-    """Have the processors read again from the last record that is applied.
+def recover(
+    db: Database,
+    topics: Topics,
+    stream: Stream[Any],
+    *,
+    accept_loss: bool,
+    from_start: bool = False,
+) -> Restart:
+    """Have the processors read again from the last applied record, or `from_start`.
 
     What the ordered topic still holds is applied too. Raises, changing nothing, if records are
     lost for good and `accept_loss` is false.
@@ -43,6 +50,11 @@ def recover(db: Database, topics: Topics, stream: Stream[Any], *, accept_loss: b
         registry.pause_writers(db, stream.name)
         registry.check(db, stream)
         positions, losses = _source_restart(db, topics, stream, source)
+        if from_start:
+            firsts = topics.firsts(source)
+            positions = {
+                p: at._replace(position=max(at.start, firsts[p])) for p, at in positions.items()
+            }
         restart = Restart(positions, _ordered_restart(db, topics, stream, ordered), losses)
         if losses and not accept_loss:
             raise InorderError(

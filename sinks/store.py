@@ -29,9 +29,12 @@ class Outcome:
     """By kind of dead letter, the valid events that the history refused."""
 
     def __iadd__(self, other: "Outcome") -> Self:
-        for count in ("applied", "late", "repeated", "repaired", "dead"):
-            setattr(self, count, getattr(self, count) + getattr(other, count))
+        for name, count in other.counts().items():
+            setattr(self, name, getattr(self, name) + count)
         return self
+
+    def counts(self) -> dict[str, int]:
+        return {name: value for name, value in vars(self).items() if isinstance(value, int)}
 
 
 def store(

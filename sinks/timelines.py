@@ -67,23 +67,6 @@ def refold(
         yield Chunk(previous, previous.rows)
 
 
-def anomaly_rows(stream: Stream[Any], folded: Folded) -> pl.DataFrame:
-    """The fold's anomalies, with the columns of the table of that name."""
-    table, machine = folded.table, folded.table.machine
-    if machine is None:
-        return pl.DataFrame(schema={"key": pl.String})
-    return folded.anomalies.select(
-        stream=pl.lit(stream.name),
-        table_name=pl.lit(table.name),
-        key=pl.col(table.key.name).cast(pl.String),
-        event_id=pl.col("event_id").cast(pl.String),
-        event_time="event_time",
-        event=pl.col(machine.on.name).cast(pl.String),
-        status=pl.col("_after").fill_null(machine.initial),
-        reason="_reason",
-    )
-
-
 def _line_columns(stream: Stream[Any], table: KeyedTable) -> list[Column]:
     """A guard may read any field; other folds need only a few."""
     machine = table.machine

@@ -10,8 +10,9 @@ import time
 from typing import Any
 
 from inorder.broker.clients import Cluster
-from inorder.broker.readers import GroupReader, Place
+from inorder.broker.readers import GroupReader, Place, place_of
 from inorder.broker.topics import Topics, TopicWatch
+from inorder.monitoring.health import PULSE
 from inorder.processors import batches
 from inorder.schemas import Settings, Stream
 from inorder.schemas.catalog import load_streams
@@ -70,11 +71,13 @@ class Sink:
         while not stop.is_set():
             try:
                 self._step()
+                PULSE.beat("sink", ready=self._topics.cluster.is_answering)
             except (ClashError, MovedError) as setback:
                 log.debug("Starting again from the stored offsets: %s", setback)
                 self._reader.stop_reading()
             except (UnreachableError, NotMigratedError) as outage:  # a restore drops the tables
                 self._warn(f"Waiting: {outage}")
+                PULSE.beat("sink", ready=False)
                 self._reader.stop_reading()
                 stop.wait(0.5)
 
@@ -98,8 +101,7 @@ class Sink:
         while size < MAX_BYTES and (messages := self._reader.poll(timeout, 0, 4, MAX_BYTES)):
             timeout = 0
             for message in messages:
-                topic, partition, offset = message.topic(), message.partition(), message.offset()
-                assert topic is not None and partition is not None and offset is not None
+                topic, partition, offset = place_of(message)
                 if batch := batches.decode(message.value()):
                     deliveries.setdefault(topic, []).append(Delivery(partition, offset, batch))
                     size += 1000 + sum(int(f.estimated_size()) for f in batch.frames.values())

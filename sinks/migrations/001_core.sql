@@ -107,3 +107,11 @@ CREATE VIEW progress AS
 SELECT stream, CASE WHEN every(watermark IS NOT NULL) THEN min(watermark) END AS complete_through
 FROM _positions
 GROUP BY stream;
+
+-- What _forgotten stores for a value, and for the place of a dead letter.
+CREATE FUNCTION _digest(value text) RETURNS bytea LANGUAGE sql STABLE
+RETURN sha256(convert_to(value, 'UTF8'));
+
+CREATE FUNCTION _place(topic_id text, partition bigint, kafka_offset bigint) RETURNS bytea
+LANGUAGE sql STABLE
+RETURN _digest(concat_ws(':', topic_id, partition, kafka_offset));

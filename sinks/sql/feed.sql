@@ -14,3 +14,6 @@ SELECT last_id FROM _cursors WHERE table_name = $1 AND reader = $2;
 -- name: move_cursor
 INSERT INTO _cursors VALUES ($1, $2, $3)
 ON CONFLICT (table_name, reader) DO UPDATE SET last_id = excluded.last_id;
+
+-- name: has_feed
+SELECT bool_or((description -> 'keyed' -> $1::text ->> 'feed')::boolean) FROM _streams;

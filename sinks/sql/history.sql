@@ -12,7 +12,7 @@ WHERE ({stored_fields}) IS DISTINCT FROM ({given_fields})
 SELECT given._line
 FROM {given} JOIN _forgotten AS forgotten
     ON forgotten.stream = $1 AND forgotten.field = $2
-    AND forgotten.digest = sha256(convert_to(given.{field}::text, 'UTF8'))
+    AND forgotten.digest = _digest(given.{field}::text)
 WHERE given.received_at <= forgotten.received_through;
 
 -- name: add_dead_letters
@@ -22,8 +22,7 @@ SELECT $1, $2, $3, $4, received_at, kafka_partition, kafka_offset, reason, paylo
 FROM {given}
 WHERE NOT EXISTS (
     SELECT FROM _forgotten
-    WHERE stream = $1 AND field = '_place'
-        AND digest = sha256(convert_to(concat_ws(':', $3::text, kafka_partition, kafka_offset), 'UTF8'))
+    WHERE stream = $1 AND field = '_place' AND digest = _place($3, kafka_partition, kafka_offset)
 )
 ON CONFLICT DO NOTHING;
 
@@ -35,7 +34,5 @@ WHERE (stream, topic_id, partition, kafka_offset) = ($1, $2, $3, $4) AND length(
 -- Their places are remembered, so that a replay does not store them again.
 WITH _dismissed AS (DELETE FROM dead_letters WHERE id = ANY($1) RETURNING *)
 INSERT INTO _forgotten
-SELECT stream, '_place',
-    sha256(convert_to(concat_ws(':', topic_id, partition, kafka_offset), 'UTF8')), 'infinity'
-FROM _dismissed
+SELECT stream, '_place', _place(topic_id, partition, kafka_offset), 'infinity' FROM _dismissed
 ON CONFLICT DO NOTHING;

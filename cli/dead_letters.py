@@ -1,0 +1,83 @@
+"""`inorder dead-letters`."""
+
+import base64
+import json
+from typing import TYPE_CHECKING, TextIO
+
+import click
+
+from inorder.cli.options import chosen_streams, stream_option, with_settings
+
+if TYPE_CHECKING:
+    from inorder.schemas import Settings
+    from inorder.sinks.dead_letters import DeadLetter
+
+
+@click.command(
+    "dead-letters", epilog="Example: inorder dead-letters export --stream orders > bad.jsonl"
+)
+@click.argument("action", type=click.Choice(["list", "export", "retry"]), default="list")
+@with_settings()
+@stream_option
+@click.option(
+    "--id", "ids", type=int, multiple=True, help="For export and retry: only this letter."
+)
+@click.option("--limit", type=click.IntRange(1), default=20, show_default=True, help="For list.")
+@click.option(
+    "--output", "-o", type=click.File("w", encoding="utf-8"), default="-", help="For export."
+)
+def dead_letters(
+    settings: "Settings",
+    action: str,
+    stream: str | None,
+    ids: tuple[int, ...],
+    limit: int,
+    output: TextIO,
+) -> None:
+    """List the newest dead letters, export all as JSON Lines, or retry them.
+
+    A retry judges each invalid record again under the current declaration, and applies it if it
+    now passes.
+    """
+    from inorder.cli.display import print_table
+    from inorder.sinks import dead_letters
+    from inorder.sinks.database import Database
+
+    streams = chosen_streams(settings, stream)
+    with Database(settings) as db:
+        if action == "export":
+            for page in dead_letters.pages(db, stream, ids or None):
+                output.writelines(_exported(letter) for letter in page)
+        elif action == "retry":
+            for each in streams:
+                tried = dead_letters.retry(db, settings, each, ids or None)
+                click.echo(
+                    f"{each.name}: {tried.accepted:,} accepted, {tried.still_dead:,} still dead."
+                )
+        elif letters := dead_letters.newest(db, stream, limit):
+            columns = ["id", "stream", "partition:offset", "reason", "payload"]
+            print_table("Dead letters, newest first", columns, map(_listed, letters))
+        else:
+            click.echo("There are no dead letters.")
+
+
+def _listed(letter: "DeadLetter") -> list[object]:
+    payload = (letter.payload or b"")[:80].decode(errors="backslashreplace")
+    return [
+        letter.id,
+        letter.stream,
+        f"{letter.partition}:{letter.kafka_offset}",
+        letter.reason,
+        payload,
+    ]
+
+
+def _exported(letter: "DeadLetter") -> str:
+    """The payload as text or, if it is not UTF-8, as `payload_base64`."""
+    line = vars(letter) | {"received_at": letter.received_at.isoformat()}
+    if letter.payload is not None:
+        try:
+            line["payload"] = letter.payload.decode()
+        except UnicodeDecodeError:
+            line["payload_base64"] = base64.b64encode(line.pop("payload")).decode()
+    return json.dumps(line) + "\n"

@@ -1,0 +1,77 @@
+"""`inorder prune` and `inorder forget`."""
+
+from datetime import UTC, datetime
+from typing import TYPE_CHECKING, TextIO
+
+import click
+
+from inorder.cli.options import chosen_streams, stream_option, with_settings
+
+if TYPE_CHECKING:
+    from inorder.schemas import Settings
+
+
+@click.command(epilog="Example: inorder prune --older-than 90d")
+@with_settings()
+@click.option("--older-than", required=True, metavar="DURATION", help="By event time, such as 90d.")
+@stream_option
+def prune(settings: "Settings", older_than: str, stream: str | None) -> None:
+    """Remove old history, windows and dead letters. Totals and state keep their values."""
+    from inorder.schemas.settings import parse_duration
+    from inorder.sinks.database import Database
+    from inorder.sinks.prune import prune
+
+    if not older_than[-1:].isalpha():
+        raise click.BadParameter(f"give a unit, as in {older_than}d.", param_hint="--older-than")
+    now, age = datetime.now(UTC), parse_duration(older_than, "--older-than")
+    horizon = now - min(age, now - datetime(1000, 1, 1, tzinfo=UTC))
+    with Database(settings) as db:
+        for each in chosen_streams(settings, stream):
+            pruned = prune(db, each, horizon)
+            click.echo(
+                f"{each.name}: pruned {pruned.events:,} events and {pruned.dead_letters:,} dead "
+                f"letters from before {horizon:%Y-%m-%d %H:%M:%S} UTC."
+            )
+
+
+@click.command(epilog="Example: inorder forget --key user_id=koduki --key caller_id=koduki")
+@with_settings()
+@click.option("--key", "keys", multiple=True, metavar="FIELD=VALUE", help="Events with this value.")
+@click.option("--event-id", "ids", multiple=True, metavar="ID", help="The event with this ID.")
+@click.option(
+    "--event-ids", type=click.File(encoding="utf-8-sig"), help="A file of IDs, one a line."
+)
+@stream_option
+def forget(
+    settings: "Settings",
+    keys: tuple[str, ...],
+    ids: tuple[str, ...],
+    event_ids: TextIO | None,
+    stream: str | None,
+) -> None:
+    """Erase events from history and dead letters, and recompute the tables without them."""
+    from inorder.schemas.columns import suggest
+    from inorder.schemas.keyed import KEY_KINDS
+    from inorder.sinks.database import Database
+    from inorder.sinks.forget import forget
+
+    streams = chosen_streams(settings, stream)
+    fields = {name: None for s in streams for name, c in s.columns.items() if c.kind in KEY_KINDS}
+    wanted = {"event_id": [*ids, *filter(None, map(str.strip, event_ids or ()))]}
+    for field, equals, value in (key.partition("=") for key in keys):
+        if not equals or field not in fields:
+            raise click.BadParameter(
+                f"write FIELD=VALUE{suggest(field, fields)}", param_hint="--key"
+            )
+        wanted.setdefault(field, []).append(value)
+    if not any(wanted.values()):
+        raise click.UsageError("Say what to forget, with --key, --event-id or --event-ids.")
+    with Database(settings) as db:
+        for each in streams:
+            for field, values in wanted.items():
+                if values and field in each.columns and each.columns[field].kind in KEY_KINDS:
+                    gone = forget(db, each, each.columns[field], values)
+                    click.echo(
+                        f"{each.name}: forgot {gone.events:,} events and {gone.dead_letters:,} "
+                        f"dead letters by {field}."
+                    )

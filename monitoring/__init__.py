@@ -1,0 +1,1 @@
+"""How a pipeline and its workers are doing."""
