@@ -92,7 +92,8 @@ def _audit_source(db: "Database", settings: "Settings", stream: "Stream[Any]") -
         places = ", ".join(f"{partition}:{offset}" for partition, offset in report.missing[:20])
         click.echo(
             f"{stream.name}: at least {len(report.missing):,} records left no trace, at "
-            f"partition:offset {places}. Read them again with `inorder recover {stream.name} --from-start`."
+            f"partition:offset {places}. Read them again with "
+            f"`inorder recover {stream.name} --from-start`."
         )
     else:
         click.echo(f"{stream.name}: all records in {report.checked:,} offsets are accounted for.")

@@ -1,4 +1,4 @@
-"""Progress bars and tables for a terminal. Event text is never taken for markup or control codes."""
+"""Progress bars and tables. Event text is never taken for markup or control codes."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager

@@ -5,6 +5,7 @@ Faust's own driver, which costs 135 µs a record and commits offsets of events t
 """
 
 import asyncio
+import logging
 import threading
 from collections.abc import AsyncIterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -28,6 +29,7 @@ class _Boot(faust.App.BootStrategy):  # type: ignore[misc]
 
 class _App(faust.App):  # type: ignore[misc]
     BootStrategy = _Boot
+    logger = logging.getLogger("faust")
 
     async def on_first_start(self) -> None:
         """Faust would create folders for its tables here. A processor needs no disk."""
@@ -59,7 +61,7 @@ def _add_agent(app: Any, pump: Pump, stop: threading.Event) -> asyncio.Future[No
     finished: asyncio.Future[None] = app.loop.create_future()
 
     class Fetches(faust.Channel):  # type: ignore[misc]
-        async def get(self, *, timeout: Any = None) -> Fetch:
+        async def __anext__(self) -> Fetch:
             while not stop.is_set():
                 if fetch := await asyncio.to_thread(pump.fetch):
                     return fetch

@@ -26,7 +26,7 @@ def aggregate(table: TotalsTable, rows: pl.DataFrame, apart: Sequence[str] = ())
 
 def merge(table: TotalsTable, deltas: pl.DataFrame, apart: Sequence[str] = ()) -> pl.DataFrame:
     """The same contribution in one delta for each group."""
-    group = [*apart, *names(table.delta_group)] or [pl.lit(0).alias("_all")]
+    group: list[Any] = [*apart, *names(table.delta_group)] or [pl.lit(0).alias("_all")]
     merged = deltas.group_by(group).agg(map(_merged, table.cells)).drop("_all", strict=False)
     for cell in filter(_needs_python, table.cells):
         with localcontext(EXACT):

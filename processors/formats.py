@@ -1,7 +1,6 @@
 """Records in Schema Registry framing, read by confluent-kafka's own deserializers."""
 
 import json
-from collections.abc import Callable, Mapping
 from typing import Any
 
 from confluent_kafka.serialization import MessageField, SerializationContext
@@ -31,13 +30,13 @@ def decoder_for(stream: Stream[Any], settings: Settings) -> Decoder:
 def _unframer(stream: Stream[Any], settings: Settings) -> Unframe:
     from confluent_kafka.schema_registry import SchemaRegistryClient
     from confluent_kafka.schema_registry.error import SchemaRegistryError
-    from httpx import HTTPError
+    from httpx2 import HTTPError
 
     client = SchemaRegistryClient({"url": settings.schema_registry, "timeout": 3, "max.retries": 0})
     deserialize = _deserializer(stream, client)
     context = SerializationContext(stream.source_topic(settings.namespace), MessageField.VALUE)
 
-    def unframe(value: bytes) -> bytes | Mapping[str, Any]:
+    def unframe(value: bytes) -> Any:
         try:
             return deserialize(value, context)
         except SchemaRegistryError as error:
@@ -62,7 +61,7 @@ def _unframer(stream: Stream[Any], settings: Settings) -> Unframe:
     return unframe
 
 
-def _deserializer(stream: Stream[Any], client: Any) -> Callable[[bytes, Any], Any]:
+def _deserializer(stream: Stream[Any], client: Any) -> Any:
     match stream.format:
         case Avro():
             from confluent_kafka.schema_registry.avro import AvroDeserializer

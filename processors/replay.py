@@ -37,7 +37,7 @@ def replay(stream: Stream[Any], events: Iterable[Any]) -> dict[str, Rows]:
     distinct = decoded.events.unique(compared, keep="first", maintain_order=True)
     is_first = distinct["event_id"].is_first_distinct()
     history = distinct.filter(is_first).sort(names(stream.order))
-    dead = {offset: reason for offset, reason in decoded.rejects.select(OFFSET, "reason").rows()}
+    dead = dict(decoded.rejects.select(OFFSET, "reason").iter_rows())
     dead |= dict.fromkeys(distinct.filter(~is_first)[OFFSET], "event_id: another event has this ID")
 
     tables = {stream.history: _rows(history, stream.columns.values()), "anomalies": []}

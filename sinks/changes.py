@@ -48,7 +48,8 @@ def follow(
         with db.transaction():
             if not db.value("has_feed", table):
                 raise InorderError(
-                    f"{table} has no feed; declare it as State(..., feed=True) and run `inorder migrate`."
+                    f"{table} has no feed; declare it as State(..., feed=True) "
+                    "and run `inorder migrate`."
                 )
             if reader:
                 after = max(after, db.value("read_cursor", table, reader) or 0)

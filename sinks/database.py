@@ -123,7 +123,7 @@ class Database:
         return f"inorder {self.namespace} {name}"
 
     def use_indexes(self) -> None:
-        """Plan this transaction's look-ups by index, since statistics lag behind a growing table."""
+        """Plan this transaction's look-ups by index: statistics lag behind a growing table."""
         self.run("use_indexes")
 
     def evict_frozen_sinks(self) -> int:
@@ -179,7 +179,8 @@ def explain_outage(error: psycopg.Error) -> InorderError:
     if any(sign in text for sign in ("authentication failed", "no password", "pg_hba.conf")):
         return InorderError(f"PostgreSQL refused us ({text}); check INORDER_DATABASE.")
     return UnreachableError(
-        f"PostgreSQL does not answer ({text}); check INORDER_DATABASE, or start one with `inorder up`."
+        f"PostgreSQL does not answer ({text}); check INORDER_DATABASE, "
+        "or start one with `inorder up`."
     )
 
 

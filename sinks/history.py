@@ -20,7 +20,7 @@ _LINE = Column("_line", Kind.INTEGER)
 class Admitted:
     new: pl.DataFrame
     refused: dict[str, pl.DataFrame]
-    """By kind of dead letter, the events that are neither new nor repeats, each with a `_reason`."""
+    """By kind of dead letter, the events that are neither new nor repeats, with a `_reason`."""
 
 
 def admit(

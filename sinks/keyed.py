@@ -154,6 +154,7 @@ class KeyedWriter:
         name: str,
         rows: pl.DataFrame,
         columns: list[Column],
+        /,
         *parameters: Any,
         **fragments: str,
     ) -> None:

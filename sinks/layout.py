@@ -127,7 +127,7 @@ def drop(db: Database, relation: str) -> list[str]:
 
 
 def _shape(db: Database, name: str, columns: Sequence[Column], key: str, own: str = "") -> None:
-    """An empty table of these columns, unique on `key`. Its rows are updated, so pages keep room."""
+    """An empty table of these columns, unique on `key`, with room in its pages for updates."""
     present = [c for c in _columns(db, name) if c.name != own.partition(" ")[0]]
     if present:
         db.execute(f"DELETE FROM {quote(name)}")

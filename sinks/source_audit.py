@@ -37,7 +37,7 @@ class SourceReport:
 def audit_source(
     db: Database, topics: Topics, stream: Stream[Any], advance: Advance = lambda _: None
 ) -> SourceReport:
-    """A record is accounted for if it is in the history or a dead letter, or pruned or forgotten."""
+    """A record must be in the history or a dead letter, or else pruned or forgotten."""
     source = topics.find(stream.source_topic(db.namespace))
     positions, firsts = (
         db.transact(lambda: progress.positions(db, stream.name)),

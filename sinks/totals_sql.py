@@ -113,7 +113,8 @@ def added_to(table: TotalsTable, relation: str, rows: str) -> str:
         name = quote(cell.column.name)
         if cell.merge == "sum":
             return f"{name} = stored.{name} + excluded.{name}"
-        return f"{name} = {'least' if cell.merge == 'min' else 'greatest'}(stored.{name}, excluded.{name})"
+        extreme = "least" if cell.merge == "min" else "greatest"
+        return f"{name} = {extreme}(stored.{name}, excluded.{name})"
 
     return (
         f"INSERT INTO {quote(relation)} AS stored ({stored_columns(table)}) "

@@ -32,7 +32,7 @@ def copy_in(db: Database, table: str, frame: pl.DataFrame) -> None:
 def as_rows(
     frame: pl.DataFrame, columns: Iterable[Column], first: int = 1
 ) -> tuple[str, list[str]]:
-    """A FROM item called `given` that holds the frame, and its parameters, numbered from `first`."""
+    """The frame as a FROM item called `given`, and its parameters, numbered from `first`."""
     columns = list(columns)
     arrays = frame.select(_array(column, frame.schema[column.name]) for column in columns).row(0)
     casts = (f"${number}::{column.kind}[]" for number, column in enumerate(columns, first))
@@ -50,7 +50,7 @@ def read_chunks(
     """As `read`, in bounded memory and from one snapshot. The caller may write between chunks."""
     with psycopg.RawServerCursor(db.connection, "chunks") as cursor:
         cursor.execute(_plain(columns, query).encode(), parameters or None)
-        size = CHUNK_ROWS // 50
+        size = min(CHUNK_ROWS, 100)  # until the size of a row is known
         while rows := cursor.fetchmany(size):
             yield (frame := _frame(columns, rows))
             size = max(
