@@ -7,9 +7,9 @@ from typing import Any
 
 from pydantic_core import to_json
 
-from inorder.processors.quick import quick_validator
 from inorder.producers.records import Outgoing, key_of
 from inorder.schemas.columns import Kind
+from inorder.schemas.quick import quick_validator
 from inorder.schemas.rows import MAX_KEY_BYTES
 from inorder.schemas.stream import Stream
 

@@ -87,7 +87,7 @@ def stored(tables):
 
 
 def wrong_rows(tables, **events):
-    """For each relation that is wrong, a few rows that it lacks and a few that it should not have."""
+    """For each wrong relation, some rows that it lacks and some that it should not have."""
     want, have = expected(**events), stored(tables)
     return {
         name: {

@@ -130,7 +130,7 @@ class Pipeline(Tables):
 
     @contextmanager
     def running(self, *kinds, **changes):
-        """Workers in threads of this process, which start at once. What they raise is in `failures`."""
+        """Workers as threads, which start at once. What they raise is in `failures`."""
         settings, stop = replace(self.settings, **changes), threading.Event()
 
         def work(run):

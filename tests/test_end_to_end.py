@@ -175,7 +175,7 @@ def test_published_window_assignments(make_pipeline, tmp_path):
         "    case: int\n"
         "ticks = Stream('ticks', Tick, tables={\n"
         "    f'case_{n}': Totals(where={'case': n}, columns={'ticks': Count()},\n"
-        "                        window=Hopping(size * ms, hop * ms, offset=offset * ms))\n"
+        "        window=Hopping(size * ms, hop * ms, offset=offset * ms))\n"
         f"    for n, (size, hop, offset) in enumerate({shapes})}})\n"
     )
     pipeline = make_pipeline(streams=str(declared)).migrate()

@@ -6,6 +6,7 @@ from collections import Counter, defaultdict
 from datetime import UTC, datetime, time, timedelta
 from decimal import Decimal
 from fractions import Fraction
+from itertools import pairwise
 from typing import Literal
 from zoneinfo import ZoneInfo
 
@@ -107,7 +108,7 @@ def random_moves(rng):
         for kind in rng.sample(KINDS, rng.randrange(4)):
             then = rng.choice(STATES)
             moves[state][kind] = then, rng.choice([then, then, None, rng.choice(STATES)])
-    for state, then in zip(STATES, STATES[1:], strict=False):
+    for state, then in pairwise(STATES):
         moves[state][rng.choice(KINDS)] = then, then
     return moves
 

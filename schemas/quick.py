@@ -8,8 +8,8 @@ from typing import Any
 
 from pydantic_core import SchemaValidator, core_schema
 
-from inorder.schemas import Stream
 from inorder.schemas.columns import Column, Kind
+from inorder.schemas.stream import Stream
 from inorder.schemas.values import MAX_INTEGER, to_stored
 from inorder.schemas.windows import find_zone
 
