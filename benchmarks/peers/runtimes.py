@@ -13,6 +13,7 @@ from inorder.stack.install import cache_folder, install_once
 from inorder.stack.process import Process
 
 SOURCES = Path(__file__).parent
+JVM_FLAGS = ("-XX:+UseParallelGC", "-XX:+UseTransparentHugePages", "-Xmn768m", "-Xms2g", "-Xmx12g")
 
 Commands = Sequence[Sequence[str | Path]]
 
@@ -38,7 +39,7 @@ class Java:
     """A folder with a pom that lists the jars, and sources whose main class is `Job`."""
 
     folder: str
-    flags: Sequence[str] = ("-XX:+UseParallelGC", "-Xms2g", "-Xmx10g")
+    flags: Sequence[str] = JVM_FLAGS
 
     def command(self) -> list[str | Path]:
         home = SOURCES / self.folder
