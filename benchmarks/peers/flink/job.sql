@@ -12,10 +12,7 @@ SET 'taskmanager.memory.managed.size' = '512 mb';
 SET 'taskmanager.memory.network.min' = '128 mb';
 SET 'taskmanager.memory.network.max' = '128 mb';
 SET 'table.local-time-zone' = 'UTC';
-SET 'table.exec.mini-batch.enabled' = 'true';
-SET 'table.exec.mini-batch.allow-latency' = '500 ms';
-SET 'table.exec.mini-batch.size' = '20000';
-SET 'table.optimizer.agg-phase-strategy' = 'TWO_PHASE';
+SET 'table.optimizer.reuse-optimize-block-with-digest-enabled' = 'true';
 SET 'table.exec.sink.upsert-materialize' = 'NONE';
 
 CREATE TABLE topic (
