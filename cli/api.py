@@ -1,0 +1,26 @@
+"""`inorder api`."""
+
+from typing import TYPE_CHECKING
+
+import click
+
+from inorder.cli.options import log_format_option, with_settings
+
+if TYPE_CHECKING:
+    from inorder.schemas import Settings
+
+
+@click.command()
+@click.option("--host", default="127.0.0.1", show_default=True, help="Address to listen on.")
+@click.option("--port", type=click.IntRange(0, 65535), default=8000, show_default=True)
+@log_format_option
+@with_settings()
+def api(settings: "Settings", host: str, port: int, log_format: str) -> None:
+    """Serve the HTTP API and the dashboard."""
+    import uvicorn
+
+    from inorder.api.app import create_app
+    from inorder.cli.logs import set_up_logs
+
+    set_up_logs(log_format)
+    uvicorn.run(create_app(settings), host=host, port=port, access_log=False, log_config=None)
