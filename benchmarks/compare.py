@@ -17,7 +17,7 @@ from .product import Inorder
 from .race import Contender, Result, race
 from .report import describe, table, write_json
 from .session import Session, progress, session, shared_options
-from .workloads import BUNDLED
+from .workloads.bundled import BUNDLED
 from .workloads.model import Shape
 
 NAMES = ["inorder", "limit", *PEERS]

@@ -26,7 +26,8 @@ class Dice:
     def zipf(self, ranks: int, count: int) -> pl.Series:
         """Integers below `ranks`, where n is drawn in proportion to 1 / (n + 1)."""
         weights = (1 / pl.int_range(1, ranks + 1, eager=True)).cum_sum()
-        return weights.search_sorted(self.uniform(count) * weights[-1])
+        targets: pl.Series = self.uniform(count) * weights[-1]
+        return weights.search_sorted(targets)
 
     def uuids(self, count: int, epoch_ms: pl.Series | None) -> pl.Series:
         """UUIDs as text: version 7 for the given times, else version 4."""
