@@ -48,6 +48,8 @@ def run_workers(
 
     They log to `logs`/processor-1.log, sink-1.log, sink-2.log and so on.
     """
+    # Workers cannot share an inherited port. A command can still name its own.
+    settings = {"INORDER_METRICS_PORT": "", **settings}
     seen: Counter[str] = Counter()
     processes = []
     for command in commands:

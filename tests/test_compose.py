@@ -4,7 +4,9 @@ import json
 import os
 import re
 import subprocess
+import sys
 import urllib.parse
+from functools import partial
 from pathlib import Path
 
 import click
@@ -12,6 +14,7 @@ import pytest
 
 from inorder.cli.main import inorder
 from inorder.schemas.settings import Settings
+from inorder.stack.folder import port_for
 from inorder.stack.install import cache_folder, conda_prefix, java, kafka_jars
 from inorder.stack.postgres import PACKAGE, Postgres
 from tests.services import KAFKA_IMAGE, POSTGRES_IMAGE, skip_if_not_fetched
@@ -52,6 +55,25 @@ def test_settings_name_the_servers_in_the_file(compose, name):
     assert (url.hostname, url.port) == ("postgres", 5432)
     assert url.username == url.path.lstrip("/") == server["POSTGRES_USER"]
     assert url.password == server["POSTGRES_PASSWORD"]
+
+
+@pytest.mark.real_kafka
+def test_health_checks_pass_once_the_workers_run(compose, pipeline, tmp_path):
+    def is_healthy(check):
+        return subprocess.run([sys.executable, "-c", check], capture_output=True).returncode == 0
+
+    workers = {}
+    for name in ("processor", "sink"):
+        port = str(port_for(tmp_path, name))
+        *runner, check = compose[name]["healthcheck"]["test"]
+        assert runner == ["CMD", "python", "-c"]
+        check = check.replace("9100", port)
+        assert not is_healthy(check)
+        workers[check] = pipeline.spawn(
+            " ".join(compose[name]["command"][1:]).replace("9100", port)
+        )
+    for check, worker in workers.items():
+        worker.wait_until(partial(is_healthy, check))
 
 
 def test_ports_are_published_on_loopback_only(compose):

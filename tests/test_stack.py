@@ -4,7 +4,6 @@ import json
 import signal
 import socket
 import stat
-import time
 import uuid
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
@@ -24,15 +23,8 @@ from inorder.stack.kafka import SILENT, KafkaExtras
 from inorder.stack.process import Process, ProcessError
 from inorder.stack.services import local_services
 from inorder.stack.workers import Restarter, command_process
+from tests.pipeline import eventually
 from tests.services import provide_services, skip_if_not_fetched
-
-
-def eventually(condition, timeout_s=60):
-    deadline = time.monotonic() + timeout_s
-    while not (result := condition()):
-        assert time.monotonic() < deadline
-        time.sleep(0.05)
-    return result
 
 
 def is_alive(process):
@@ -259,9 +251,10 @@ class TestServices:
 
 
 @contextmanager
-def running_up(cwd, *flags):
-    """A ready `inorder up`, as a user with no settings would start it."""
-    up = inorder(cwd, "up", *flags)
+def running_up(cwd):
+    """A ready `inorder up` in its default folder."""
+    up = inorder(cwd, "up")
+    up.env["INORDER_METRICS_PORT"] = str(port_for(cwd, "a port that only one worker could have"))
     up.start()
     try:
         up.wait_until(lambda: "Ready." in up.tail())
@@ -317,6 +310,7 @@ def test_up_runs_the_pipeline_and_survives_being_killed(tmp_path):
         reserve(tmp_path, "register", "2024-01-01T00:01:00Z")
         inorder(tmp_path, "wait", "--timeout", "90").run()
         assert "inorder sink was killed by signal 9" in up.log.read_text()
+        assert up.log.read_text().count("It will be started again.") == 1
         with psycopg.connect(settings["INORDER_DATABASE"]) as connection:
             rows = connection.execute(
                 "SELECT status, (SELECT count(*) FROM inorder.reservations_history)"
