@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from inorder.schemas import Settings, Stream
 
 BAD_ROWS_SHOWN = 20
+_CURE = "Correct the file, or pass --skip-bad."
 
 
 @click.command()
@@ -40,6 +41,7 @@ BAD_ROWS_SHOWN = 20
 )
 @click.option("--zone", metavar="NAME", help="The zone of a table's times that have none.")
 @click.option("--null", "nulls", multiple=True, metavar="TEXT", help="A CSV cell that means blank.")
+@click.option("--verbatim", is_flag=True, help="Take CSV identifiers such as 1001.0 as they are.")
 @with_settings()
 def publish(
     settings: "Settings", stream: str, file: IO[bytes], skip_bad: bool, dry_run: bool, **flags: Any
@@ -48,6 +50,7 @@ def publish(
 
     Nothing is sent unless every row is good. Publishing a file twice counts once.
     """
+    import gc
     import tempfile
 
     from rich.console import Console
@@ -61,6 +64,7 @@ def publish(
 
     target, options = find_stream(load_streams(settings.streams), stream), _options(**flags)
     check_writable(target)
+    gc.set_threshold(200_000)  # or it would scan each batch's rows many times over
     console = Console(stderr=True)
     quiet = dry_run or not console.is_terminal
     progress = Progress(console=console, transient=True, disable=quiet, redirect_stdout=False)
@@ -112,8 +116,9 @@ def _load(
     task = progress.add_task("Checking", total=None)
 
     def report(place: int, reason: str) -> None:
-        if skip_bad or next(seen) <= BAD_ROWS_SHOWN:
-            progress.console.out(f"{name}: {findings.unit} {place}: {reason}", highlight=False)
+        if next(seen) > BAD_ROWS_SHOWN and not skip_bad:
+            raise InorderError(f"it has more than {BAD_ROWS_SHOWN} bad rows. {_CURE}")
+        progress.console.out(f"{name}: {findings.unit} {place}: {reason}", highlight=False)
 
     def batches(content: IO[bytes]) -> Iterator[Batch]:
         size = os.fstat(content.fileno()).st_size
@@ -127,10 +132,10 @@ def _load(
     except (InorderError, OSError) as error:
         raise InorderError(f"{name} was not published: {error}") from None
     if staged.bad and not (skip_bad and staged.good):
-        cure = "" if skip_bad else ", or pass --skip-bad"
+        cure = _CURE if staged.good else "Correct the file."
         raise InorderError(
             f"{name} was not published: it has {_count(staged.bad, 'bad row')} "
-            f"among {staged.good + staged.bad:,}. Correct the file{cure}."
+            f"among {staged.good + staged.bad:,}. {cure}"
         )
     return findings
 

@@ -13,6 +13,8 @@ from inorder.schemas.columns import NUMBERS, Kind
 
 _JSON_NUMBER = r"^-?(0|[1-9][0-9]*)(\.[0-9]+)?([eE][-+]?[0-9]+)?$"
 _ROUNDED = r"^[0-9]([.,][0-9]+)?E\+[0-9]{2}$"  # how a spreadsheet shows a long number
+_WHOLE_FLOAT = r"^[0-9]+\.0$"  # how pandas writes an integer column that has blanks
+_MANGLED = "looks like an identifier saved as a float; export it as text, or pass --verbatim"
 _THREE_DECIMALS = r"^[-+]?[1-9][0-9]{0,2}\.[0-9]{3}$"
 _ISO_DATE = r"^[0-9]{4}-[0-9]{2}-[0-9]{2}([Tt _]|$)"
 _RFC_3339 = r"^[0-9-]{10}T[0-9:.]+(Z|[-+][0-9]{2}:[0-9]{2})$"
@@ -44,9 +46,13 @@ class Cells:
         trimmed = cells.str.strip_chars()
         free_text = column.kind is Kind.TEXT and not (self._target.identifies or column.choices)
         blank = trimmed.is_in(["", *self._options.nulls]).fill_null(True)
-        cells = _where(~blank, cells if free_text else trimmed, None)
-        if column.kind is Kind.INTEGER or self._target.identifies:
+        cells = cells if free_text else trimmed
+        if blank.any():
+            cells = _where(~blank, cells, None)
+        if column.kind is Kind.INTEGER:
             self._refuse(cells, cells.str.contains(_ROUNDED), "was rounded by a spreadsheet")
+        elif column.kind is Kind.TEXT and self._target.identifies and not self._options.verbatim:
+            self._refuse(cells, cells.str.contains(f"{_ROUNDED}|{_WHOLE_FLOAT}"), _MANGLED)
         if column.kind in NUMBERS:
             return self._numbers(cells)
         if column.kind in (Kind.TIME, Kind.DATE):
@@ -61,11 +67,13 @@ class Cells:
         formats = self._options.time_formats
         if formats or self._options.zone:
             cells = self._each(cells, self._time)
+        if cells.str.contains(_RFC_3339).all():
+            return cells
         if "epoch" not in formats:
             unknown = ~(cells.str.contains(_ISO_DATE) | cells.str.contains(_EPOCH))
             cure = "give its spelling, such as --time-format '%d/%m/%Y %H:%M' (or epoch)"
             self._refuse(cells, unknown, f"is not an ISO 8601 date or time; {cure}")
-        if self._target.column.kind is Kind.TIME and not cells.str.contains(_RFC_3339).all():
+        if self._target.column.kind is Kind.TIME:
             for spelling, standard in _NEARLY_RFC_3339.items():
                 cells = cells.str.replace(spelling, standard)
         return cells

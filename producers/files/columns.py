@@ -25,7 +25,7 @@ class Target:
     """The field's name in a record."""
     required: bool = False
     identifies: bool = False
-    """Rows are identified, keyed or grouped by it."""
+    """It is an ID of something, or rows are keyed or grouped by it."""
 
     @property
     def blank_is_null(self) -> bool:
@@ -53,7 +53,8 @@ class Headings:
             key, *nested = record_path(model, name)
             field = model.model_fields[name]
             column = Column(name, Kind.JSON) if nested else column
-            target = Target(column, str(key), field.is_required(), name in identifying)
+            identifies = name in identifying or name.endswith("_id")
+            target = Target(column, str(key), field.is_required(), identifies)
             spellings = [name, *_aliases(field.validation_alias)] if not nested else [str(key)]
             for spelling in [options.columns[name]] if name in options.columns else spellings:
                 self._targets[spelling] = target
@@ -105,6 +106,8 @@ def listed(names: Iterable[str]) -> str:
 
 def as_json(values: pl.Series) -> pl.Series:
     """Each value's JSON text. Null stays null."""
+    if values.dtype == pl.String and not values.str.contains(r'["\\\x00-\x1f]').any():
+        return '"' + values + '"'
     encoded = values.rename("v").to_frame().to_struct().struct.json_encode()
     texts = encoded.str.strip_prefix('{"v":').str.strip_suffix("}")
     return pl.select(pl.when(values.is_not_null()).then(texts)).to_series()

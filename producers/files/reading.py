@@ -24,6 +24,8 @@ class Options:
     time_formats: Sequence[str] = ()
     zone: tzinfo | None = None
     nulls: Sequence[str] = ()
+    verbatim: bool = False
+    """Take identifiers such as 1001.0 as they stand."""
     stamp: bool = False
     """Give rows that have no time the time of publishing."""
 

@@ -18,7 +18,6 @@ from inorder.producers.files.reading import Batch, Findings, Options
 from inorder.schemas.errors import InorderError
 from inorder.schemas.stream import Stream
 
-_SUFFIXES = {".csv": "csv", ".tsv": "csv", ".jsonl": "jsonl", ".ndjson": "jsonl"}
 _GZIP, _PARQUET = b"\x1f\x8b", b"PAR1"
 _WORKBOOKS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 
@@ -50,7 +49,7 @@ def read(
         text = io.TextIOWrapper(content, _codec(options.encoding), newline="")
         try:
             suffix = PurePath(name.lower().removesuffix(".gz")).suffix
-            match options.format or _SUFFIXES.get(suffix) or _format_of(text):
+            match options.format or _format_of(text, suffix):
                 case "csv":
                     yield from read_delimited(text, stream, options, findings)
                 case "jsonl":
@@ -82,9 +81,13 @@ def _codec(encoding: str) -> str:
     return "utf-8-sig" if codecs.lookup(encoding).name == "utf-8" else encoding
 
 
-def _format_of(text: IO[str]) -> str:
+def _format_of(text: IO[str], suffix: str) -> str:
+    if suffix in (".csv", ".tsv"):
+        return "csv"
     start = text.read(1 << 16).lstrip()
     text.seek(0)
     if start.startswith("{") and start.split("\n")[0].rstrip().endswith("}"):
         return "jsonl"
-    return "json" if start.startswith(("[", "{")) else "csv"
+    if suffix in (".jsonl", ".ndjson") and not start.startswith(("[", "{\n", "{\r")):
+        return "jsonl"
+    return "json" if suffix == ".json" or start.startswith(("[", "{")) else "csv"
