@@ -1,6 +1,7 @@
 """`inorder publish`: check a file of events, then send it."""
 
 from collections.abc import Iterator
+from contextlib import closing
 from typing import IO, TYPE_CHECKING, Any
 
 import click
@@ -10,6 +11,7 @@ from inorder.cli.options import with_settings
 if TYPE_CHECKING:
     from rich.progress import Progress
 
+    from inorder.producers import Producer
     from inorder.producers.files.reading import Findings, Options
     from inorder.producers.files.staging import Staged
     from inorder.schemas import Settings, Stream
@@ -73,14 +75,12 @@ def publish(
             producer.send_records(target, [])  # a missing topic shows before a long file is read
         staged = Staged(target, Decoder(target).validate, spool)
         findings = _load(staged, file, target, options, skip_bad, progress)
-        task = progress.add_task("Sending", total=staged.good)
-        for records in staged.records():
-            if dry_run:
+        if dry_run:
+            for records in staged.records():
                 lines = (b" ".join(record.value.splitlines()) + b"\n" for record in records)
                 click.echo(b"".join(lines), nl=False)
-            else:
-                producer.send_records(target, records)
-            progress.advance(task, len(records))
+        else:
+            _send(staged, target, producer, progress)
     for note in _notes(staged, target, findings):
         click.echo(note, err=True)
     if not dry_run:
@@ -109,7 +109,7 @@ def _load(
     import os
 
     from inorder.producers.files import source
-    from inorder.producers.files.reading import Batch, Findings
+    from inorder.producers.files.reading import Findings
     from inorder.schemas import InorderError
 
     name, findings, seen = str(file.name), Findings(), itertools.count(1)
@@ -120,15 +120,14 @@ def _load(
             raise InorderError(f"it has more than {BAD_ROWS_SHOWN} bad rows. {_CURE}")
         progress.console.out(f"{name}: {findings.unit} {place}: {reason}", highlight=False)
 
-    def batches(content: IO[bytes]) -> Iterator[Batch]:
-        size = os.fstat(content.fileno()).st_size
-        for batch in source.read(content, name, stream, options, findings):
-            progress.update(task, total=size, completed=content.tell())
-            yield batch
-
     try:
         with source.seekable(file) as content:
-            staged.load(batches(content), findings, report, stamp=options.stamp)
+            size = os.fstat(content.fileno()).st_size
+            with closing(source.read(content, name, stream, options, findings)) as batches:
+                for batch in batches:
+                    for place, reason in staged.add(batch, findings, stamp=options.stamp).items():
+                        report(place, reason)
+                    progress.update(task, total=size, completed=content.tell())
     except (InorderError, OSError) as error:
         raise InorderError(f"{name} was not published: {error}") from None
     if staged.bad and not (skip_bad and staged.good):
@@ -138,6 +137,20 @@ def _load(
             f"among {staged.good + staged.bad:,}. {cure}"
         )
     return findings
+
+
+def _send(
+    staged: "Staged", stream: "Stream[Any]", producer: "Producer", progress: "Progress"
+) -> None:
+    task = progress.add_task("Sending", total=staged.good)
+    try:
+        for records in staged.records():
+            producer.send_records(stream, records)
+            progress.advance(task, len(records))
+        producer.flush()
+    except BaseException:
+        progress.console.out("Part of the file may be in Kafka; publish all of it again.")
+        raise
 
 
 def _notes(staged: "Staged", stream: "Stream[Any]", findings: "Findings") -> Iterator[str]:

@@ -16,10 +16,11 @@ if TYPE_CHECKING:
 @with_settings()
 def relay(settings: "Settings", install: bool, once: bool) -> None:
     """Forward the outbox to Kafka. Here --database is the application's database."""
-    import logging
     import signal
     import threading
 
+    from inorder.broker.clients import Cluster
+    from inorder.cli.logs import set_up_logs
     from inorder.producers import Producer, outbox
     from inorder.producers.outbox.relay import Relay
     from inorder.schemas.catalog import load_streams
@@ -28,7 +29,8 @@ def relay(settings: "Settings", install: bool, once: bool) -> None:
         outbox.install(settings.database)
         click.echo("The schema inorder_app is installed.")
         return
-    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
+    set_up_logs("text")
+    Cluster(settings)  # raises now if no Kafka is configured, rather than at the first event
     with Producer(settings) as producer:
         forwarder = Relay(settings.database, load_streams(settings.streams), producer)
         if once:

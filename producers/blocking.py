@@ -82,6 +82,7 @@ class Producer:
         self._session = None
         if session := self._sessions.pop(os.getpid(), None):
             session.at_exit.cancel()
+            session.closed = True
             session.flush()
 
     def __enter__(self) -> Self:
@@ -120,6 +121,7 @@ class _Session:
         self._unreported: list[Failure] = []
         self._flushing = threading.Lock()
         self._poll_at = 0.0
+        self.closed = False
         # Unlike `atexit`, this also runs when a multiprocessing child ends.
         self.at_exit = Finalize(None, self._flush_at_exit, exitpriority=0)
 
@@ -133,7 +135,9 @@ class _Session:
         for record in records:
             while not link.offer(topic, record, report):
                 self._poll(0.01)
-        if time.monotonic() > self._poll_at:
+        if self.closed:  # by another thread, whose flush may have missed these
+            self.flush()
+        elif time.monotonic() > self._poll_at:
             self._poll(0)
 
     def flush(self) -> None:
@@ -148,20 +152,21 @@ class _Session:
     def _poll(self, timeout_s: float) -> None:
         self.link.client.poll(timeout_s)
         self._poll_at = time.monotonic() + POLL_EVERY_S
-        if len(self._mine.failures) >= MAX_FAILURES:
+        if max(len(self._mine.failures), len(self._unreported)) >= MAX_FAILURES:
             self.flush()
 
     def _reporter(self, stream: Stream[Any]) -> Report:
-        mine = self._mine.failures
+        # `report` must not hold `self`: in a cycle, the client would outlive `close`.
+        link, mine, unreported = self.link, self._mine.failures, self._unreported
 
         def report(error: KafkaError | None, message: Message) -> None:
             if error:
-                if not self._unreported:
-                    log.error("An event was not delivered: %s", self.link.explain(error, stream))
+                if not unreported:
+                    log.error("An event was not delivered: %s", link.explain(error, stream))
                 # A report has no headers. `stamped` keeps a resent event from being a conflict.
                 failure = stream, Outgoing(message.value() or b"", message.key(), True), error
                 mine.append(failure)
-                self._unreported.append(failure)
+                unreported.append(failure)
 
         self._mine.reports[stream] = report
         return report

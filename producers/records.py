@@ -5,10 +5,12 @@ from collections.abc import Iterator, Mapping
 from datetime import datetime
 from functools import cache
 from typing import Any, Generic, NamedTuple
+from uuid import UUID
 
 from pydantic import BaseModel
-from pydantic_core import PydanticSerializationError
+from pydantic_core import PydanticSerializationError, to_json
 
+from inorder.schemas.columns import Kind
 from inorder.schemas.errors import InorderError, InvalidEventError
 from inorder.schemas.rows import MAX_AHEAD, MAX_EVENT_BYTES, Row, RowReader, record_path, to_record
 from inorder.schemas.rows import _exact_number as exact_number
@@ -45,6 +47,7 @@ class Encoder(Generic[E]):
         check_writable(stream)
         self._stream = stream
         self._reader = RowReader(stream)
+        self._flat = is_flat(stream)
         self._id = stream.id.split(".") if isinstance(stream.id, str) else []
         self._time = stream.time.split(".") if isinstance(stream.time, str) else []
         fields = stream.model.model_fields
@@ -54,12 +57,13 @@ class Encoder(Generic[E]):
     def encode(self, given: E | Mapping[str, Any], now: datetime) -> Encoded[E]:
         """A mapping goes out as it was given, so the model's validators act on it only once."""
         if isinstance(given, self._stream.model):
-            first, value = given, _serialize(given)
+            fields = {name: getattr(given, name, None) for name in self._stream.model.model_fields}
+            first, value = given, _serialize(fields if self._flat else given, self._flat)
             event = self._reader.parse(value)
             if event.__dict__ != given.__dict__:
                 self._check_read_back(given, event)
         elif isinstance(given, Mapping):
-            value = _serialize(dict(given))
+            value = _serialize(dict(given), self._flat)
             first = event = self._reader.parse(value)
             if defaults := list(self._defaults(first)):
                 value = with_values(value, defaults)
@@ -130,6 +134,14 @@ def encoder_for(stream: Stream[E]) -> Encoder[E]:
     return Encoder(stream)
 
 
+def is_flat(stream: Stream[Any]) -> bool:
+    """Whether an event's record is just its fields under their own names."""
+    return not (
+        any(field.validation_alias for field in stream.model.model_fields.values())
+        or any(column.kind is Kind.JSON for column in stream.columns.values())
+    )
+
+
 def check_writable(stream: Stream[Any]) -> None:
     if stream.format is not None:
         raise InorderError(
@@ -171,9 +183,9 @@ def is_default(event: Any, path: list[str]) -> bool:
     return False
 
 
-def _serialize(event: Any) -> bytes:
+def _serialize(event: Any, flat: bool) -> bytes:
     try:
-        return to_record(event)
+        return to_json(event) if flat else to_record(event)
     except (PydanticSerializationError, AttributeError, RecursionError) as error:
         raise InvalidEventError(f"cannot be written as JSON ({str(error)!a})") from None
 
@@ -184,6 +196,6 @@ def with_values(value: bytes, changes: list[tuple[Path, Any]]) -> bytes:
     for (*parents, last), item in changes:
         owner = record
         for parent in parents:
-            owner = owner[parent] if isinstance(owner, list) else owner.setdefault(parent, {})
+            owner = owner[parent] if isinstance(parent, int) else owner.setdefault(parent, {})
         owner[last] = item
-    return _serialize(record)
+    return _serialize(record, flat=all(type(item) in (UUID, datetime) for _, item in changes))

@@ -1,4 +1,4 @@
-"""Encodes the usual event of a plain model in a tenth of the time that `Encoder` takes."""
+"""Encodes the usual event of a plain model several times faster than `Encoder` does."""
 
 from collections.abc import Callable
 from datetime import datetime
@@ -7,8 +7,7 @@ from typing import Any
 
 from pydantic_core import to_json
 
-from inorder.producers.records import Outgoing, key_of
-from inorder.schemas.columns import Kind
+from inorder.producers.records import Outgoing, is_flat, key_of
 from inorder.schemas.quick import quick_validator
 from inorder.schemas.rows import MAX_KEY_BYTES
 from inorder.schemas.stream import Stream
@@ -29,16 +28,16 @@ def shortcut_for(stream: Stream[Any]) -> Shortcut:
         or stream.format
         or not model.model_fields.keys() >= set(stream.key_fields)
         or not isinstance(time_field, str)
-        or any(field.validation_alias for field in model.model_fields.values())
-        or any(column.kind is Kind.JSON for column in stream.columns.values())
+        or not is_flat(stream)
     ):
         return lambda *_: None
     build, read, key_fields = model.model_validate, quick.validate_json, stream.key_fields
+    width = len(model.model_fields)
 
     def encode(given: Any, floor: datetime, horizon: datetime) -> tuple[Any, Outgoing] | None:
         try:
             event = build(given) if type(given) is dict else given
-            if type(event) is not model:
+            if type(event) is not model or len(event.__dict__) != width:  # a cached property
                 return None
             value = to_json(fields := event.__dict__)
             row, time = read(value), fields[time_field]

@@ -2,7 +2,6 @@
 
 import json
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from datetime import datetime, timedelta
 from typing import Any
 
@@ -23,15 +22,6 @@ PENDING = "1d0c5e7a-9b3f-8c41-a6e2-7f"
 """Starts a made-up ID until the whole file is known. The row's number follows it."""
 
 _NO_TIME = "Field required; name its column with --column, or pass --stamp to use the present time"
-
-
-@dataclass(frozen=True)
-class Checked:
-    """A batch's good rows, and by place the reasons against the others."""
-
-    rows: pl.DataFrame
-    """`value`, `key` and `stamped`."""
-    reasons: dict[int, str]
 
 
 class Checker:
@@ -60,7 +50,8 @@ class Checker:
         known = {record_path(model, name)[0] for name in model.model_fields}
         return is_default(event, self._time) and keys <= known
 
-    def check(self, batch: Batch, now: datetime) -> Checked:
+    def check(self, batch: Batch, now: datetime) -> tuple[pl.DataFrame, dict[int, str]]:
+        """The good rows' `value`, `key` and `stamped`; by place, the reasons against the rest."""
         values, stamped = self._fill_plain(batch.records)
         frame, reasons = self._validate(values)
         if missing := [index for index, why in reasons.items() if why.endswith("Field required")]:
@@ -88,7 +79,7 @@ class Checker:
         self._done += len(values)
         if reasons:
             rows = rows.filter(~pl.int_range(pl.len()).is_in(list(reasons)))
-        return Checked(rows, {batch.places[index]: reasons[index] for index in sorted(reasons)})
+        return rows, {batch.places[index]: reasons[index] for index in sorted(reasons)}
 
     def _fill_plain(self, records: list[bytes]) -> tuple[list[bytes], list[bool]]:
         """The quick way, for a field with one spelling in a record that never mentions it."""

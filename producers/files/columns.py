@@ -115,7 +115,7 @@ def as_json(values: pl.Series) -> pl.Series:
 
 def records(fields: Iterable[tuple[Target, pl.Series]]) -> list[bytes]:
     """A JSON object for each row, from each field's JSON texts."""
-    members = {}
+    members: dict[str, pl.Series] = {}
     for target, texts in fields:
         filled = texts.fill_null("null") if target.blank_is_null else texts
         members[str(len(members))] = json.dumps(target.key) + ":" + filled

@@ -6,7 +6,7 @@ import io
 import shutil
 import tempfile
 import zlib
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from contextlib import contextmanager
 from pathlib import PurePath
 from typing import IO, Any
@@ -36,7 +36,7 @@ def seekable(file: IO[bytes]) -> Iterator[IO[bytes]]:
 
 def read(
     file: IO[bytes], name: str, stream: Stream[Any], options: Options, findings: Findings
-) -> Iterator[Batch]:
+) -> Generator[Batch, None, None]:
     """The rows of a seekable file, in bounded batches."""
     try:
         content: Any = gzip.GzipFile(fileobj=file) if _start(file).startswith(_GZIP) else file

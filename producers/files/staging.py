@@ -2,7 +2,7 @@
 
 import hashlib
 import pickle
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterator
 from datetime import UTC, datetime
 from itertools import repeat
 from typing import IO, Any
@@ -29,29 +29,22 @@ class Staged:
         self._batches = 0
         self.good = self.bad = self.stamped = self.made_ids = 0
 
-    def load(
-        self,
-        batches: Iterable[Batch],
-        findings: Findings,
-        on_bad: Callable[[int, str], None],
-        *,
-        stamp: bool,
-    ) -> None:
-        """Check every row. `on_bad` gets the place of each bad one, and the reason."""
+    def add(self, batch: Batch, findings: Findings, *, stamp: bool) -> dict[int, str]:
+        """Keep the next batch's good rows. Returns, by place, the reasons against the others."""
         checker = self._checker
-        for batch in (batch for batch in batches if batch.records):
-            if not self._batches:
-                checker.stamps = stamp or checker.is_plainly_untimed(batch.records[0], findings)
-            self._digest.update(b"\n".join([*batch.records, b""]))
-            checked = checker.check(batch, datetime.now(UTC))
-            for place, reason in checked.reasons.items():
-                on_bad(place, reason)
-            self.good += len(checked.rows)
-            self.bad += len(checked.reasons)
-            self.stamped += int(checked.rows["stamped"].sum())
-            self.made_ids += int(checked.rows["value"].bin.contains(PENDING.encode()).sum())
-            pickle.dump(checked.rows, self._spool)
-            self._batches += 1
+        if not batch.records:
+            return {}
+        if not self._batches:
+            checker.stamps = stamp or checker.is_plainly_untimed(batch.records[0], findings)
+        self._digest.update(b"\n".join([*batch.records, b""]))
+        rows, reasons = checker.check(batch, datetime.now(UTC))
+        self.good += len(rows)
+        self.bad += len(reasons)
+        self.stamped += int(rows["stamped"].sum())
+        self.made_ids += int(rows["value"].bin.contains(PENDING.encode()).sum())
+        pickle.dump(rows, self._spool)
+        self._batches += 1
+        return reasons
 
     def records(self) -> Iterator[list[Outgoing]]:
         self._spool.seek(0)

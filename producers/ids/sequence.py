@@ -21,13 +21,13 @@ class SequenceBlocks:
         self._reset()
         after_fork(self, SequenceBlocks._reset)
 
+    def _reset(self) -> None:
+        self._lock = threading.Lock()
+        self._unused: list[int] = []
+
     def __call__(self) -> int:
         with self._lock:
             if not self._unused:
                 (block,) = draw(self._database, _NEXT_BLOCK, {"size": self._block}) or ()
                 self._unused = sorted(block, reverse=True)
             return self._unused.pop()
-
-    def _reset(self) -> None:
-        self._lock = threading.Lock()
-        self._unused: list[int] = []

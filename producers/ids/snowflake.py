@@ -57,6 +57,11 @@ class Snowflake:
         self._reset()
         after_fork(self, Snowflake._reset)
 
+    def _reset(self) -> None:
+        self._lock = threading.Lock()
+        self._worker = -1
+        self._ms = self._count = self._until_ms = self._offset_ms = 0
+
     def __call__(self) -> int:
         with self._lock:
             ms, count = self._clock_ns() // 1_000_000 + self._offset_ms, 0
@@ -86,8 +91,3 @@ class Snowflake:
         start_ms = self._until_ms - self._length_ms
         self._offset_ms = start_ms - self._clock_ns() // 1_000_000
         return start_ms
-
-    def _reset(self) -> None:
-        self._lock = threading.Lock()
-        self._worker = -1
-        self._ms = self._count = self._until_ms = self._offset_ms = 0
