@@ -26,7 +26,7 @@ class Peer:
     runtime: Java | Python
     grace_s: int | None
     processes: int = 1
-    max_events: int | None = None  # a slow peer's smaller backlog
+    max_events: int | None = None  # the largest backlog that it is given
     env: Mapping[str, str] = field(default_factory=dict)
 
     def enter(self, backlog: Backlog, folder: Path) -> Entry:
@@ -70,6 +70,7 @@ _RIGHT = {
     "pathway": Peer(
         Python("pathway_job", ("pathway==0.33.0", "opentelemetry-sdk<1.46")),
         grace_s=None,
+        max_events=2_000_000,  # it keeps every event in memory
         env={"PATHWAY_THREADS": "2"},
     ),
     "quix": Peer(
