@@ -26,9 +26,12 @@ _REFUSALS = {
     KafkaError.GROUP_AUTHORIZATION_FAILED,
     KafkaError.CLUSTER_AUTHORIZATION_FAILED,
 }
+# librdkafka would step over such records, and they would vanish.
+_UNREADABLE = {KafkaError._BAD_COMPRESSION, KafkaError._NOT_IMPLEMENTED}
 _OUTAGES = {
     KafkaError._ALL_BROKERS_DOWN,
     KafkaError._DESTROY_BROKER,
+    KafkaError._OUTDATED,
     KafkaError._RESOLVE,
     KafkaError._TIMED_OUT,
     KafkaError._TIMED_OUT_QUEUE,
@@ -39,9 +42,12 @@ _OUTAGES = {
     KafkaError.COORDINATOR_NOT_AVAILABLE,
     KafkaError.FENCED_LEADER_EPOCH,
     KafkaError.LEADER_NOT_AVAILABLE,
+    KafkaError.NETWORK_EXCEPTION,
+    KafkaError.NOT_CONTROLLER,
     KafkaError.NOT_COORDINATOR,
     KafkaError.NOT_LEADER_FOR_PARTITION,
     KafkaError.OFFSET_NOT_AVAILABLE,
+    KafkaError.REPLICA_NOT_AVAILABLE,
     KafkaError.REQUEST_TIMED_OUT,
     KafkaError.UNKNOWN_LEADER_EPOCH,
     KafkaError.UNKNOWN_TOPIC_OR_PART,
@@ -60,14 +66,16 @@ class Cluster:
                 "No Kafka is configured: set INORDER_KAFKA to its host:port, or run `inorder up`."
             )
         self.settings = settings
+        self.id = ""
+        """The cluster's own ID, once a client has reached it."""
         self._refusal: KafkaError | None = None
         self._last_error: KafkaError | None = None
         self._warned_at = float("-inf")
         self._connected = self._all_down = False
 
-    def admin(self) -> AdminClient:
+    def admin(self, required: Properties = _UNTUNED) -> AdminClient:
         """A client that has reached the cluster. Raises promptly if it cannot."""
-        admin = self._create(AdminClient, {}, {})
+        admin = self._create(AdminClient, {}, required)
         self.reach(admin)
         return admin
 
@@ -107,7 +115,7 @@ class Cluster:
         deadline = time.monotonic() + CONNECT_TIMEOUT_S
         while True:
             try:
-                client.list_topics(timeout=1)
+                self.id = client.list_topics(timeout=1).cluster_id or ""
             except KafkaException:
                 client.poll(0)
                 self.check()
@@ -150,7 +158,7 @@ class Cluster:
 
     def note(self, error: KafkaError) -> None:
         """Take in an error that a client reported. librdkafka retries the passing ones itself."""
-        if error.fatal() or _is_refusal(error):
+        if error.fatal() or _is_refusal(error) or error.code() in _UNREADABLE:
             self._refusal = error
         elif error.code() == KafkaError._ALL_BROKERS_DOWN:
             self._all_down = True

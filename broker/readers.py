@@ -1,5 +1,6 @@
 """Reads records in batches: as a member of a group, or from a range of offsets."""
 
+import threading
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
@@ -13,6 +14,7 @@ Place = tuple[str, int]
 """A topic and a partition."""
 
 COMMIT_INTERVAL_S = 0.25
+CLOSE_TIMEOUT_S = 2
 _SIP = 2_000
 
 
@@ -87,9 +89,12 @@ class GroupReader:
             self._uncommitted[place] = offset
 
     def close(self) -> None:
+        """Leave the group. If Kafka does not answer, the session runs out instead."""
         if self._uncommitted:
             self._commit()
-        self._consumer.close()
+        leaving = threading.Thread(target=self._consumer.close, daemon=True)
+        leaving.start()
+        leaving.join(CLOSE_TIMEOUT_S)
 
     def _commit(self) -> None:
         offsets = [TopicPartition(*place, at) for place, at in self._uncommitted.items()]

@@ -1,7 +1,7 @@
 """Topics: who they are, where they begin and end, and where a group stands in them."""
 
 import time
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from concurrent.futures import Future
 from dataclasses import dataclass
 from datetime import datetime
@@ -18,11 +18,15 @@ from confluent_kafka import (
 from confluent_kafka.admin import NewTopic, OffsetSpec
 
 from inorder.broker.clients import Cluster
-from inorder.schemas.errors import InorderError
+from inorder.schemas.errors import InorderError, UnreachableError
 
 REQUEST_TIMEOUT_S = 5
+SETTLE_S = 30
+"""How long a cluster may take to serve a new topic or a first group."""
 WATCH_INTERVAL_S = 3
 REPLICAS = 3
+
+_GROUP_IN_USE = (KafkaError.UNKNOWN_MEMBER_ID, KafkaError.REBALANCE_IN_PROGRESS)
 
 T = TypeVar("T")
 Offsets = dict[int, int]
@@ -48,9 +52,16 @@ class Topics:
     def __init__(self, cluster: Cluster) -> None:
         self.cluster = cluster
         self.admin = cluster.admin()
+        self.in_memory = cluster.id.startswith("mockCluster")
+        """librdkafka's stand-in has no topic IDs, and creates a topic when it is asked for one."""
+        if self.in_memory:
+            self.admin = cluster.admin({"allow.auto.create.topics": True})
 
     def find(self, name: str) -> Topic:
-        return self.topic_from(name, self.ask_about(name))
+        if self.in_memory:
+            listed = self.admin.list_topics(name, REQUEST_TIMEOUT_S).topics[name]
+            return Topic(name, self.cluster.id, len(listed.partitions))
+        return _patiently(lambda: self._topic_from(name, self.ask_about(name)))
 
     def ask_about(self, name: str) -> Future[Any]:
         names = TopicCollection([name])
@@ -59,22 +70,16 @@ class Topics:
         ]
         return asked
 
-    def topic_from(self, name: str, asked: Future[Any]) -> Topic:
-        if _code(asked) == KafkaError.UNKNOWN_TOPIC_OR_PART:
-            raise MissingTopicError(name)
-        found = self.result(asked)
-        return Topic(name, str(found.topic_id), len(found.partitions))
-
     def ensure(self, name: str, partitions: int, config: Mapping[str, str]) -> Topic:
         """The topic, created if absent, with three replicas where there are three brokers."""
         try:
             return self.find(name)
         except MissingTopicError:
-            replicas = min(REPLICAS, len(self.admin.list_topics(timeout=REQUEST_TIMEOUT_S).brokers))
+            described = self.admin.describe_cluster(request_timeout=REQUEST_TIMEOUT_S)
+        replicas = min(REPLICAS, len(self.result(described).nodes))
         config = {"min.insync.replicas": str(max(1, replicas - 1)), **config}
-        created = self.admin.create_topics([NewTopic(name, partitions, replicas, config=config)])[
-            name
-        ]
+        new = NewTopic(name, partitions, replicas, config=config)
+        created = self.admin.create_topics([new], request_timeout=SETTLE_S)[name]
         if _code(created) in (KafkaError.TOPIC_AUTHORIZATION_FAILED, KafkaError.POLICY_VIOLATION):
             settings = ", ".join(f"{key}={value}" for key, value in config.items())
             raise InorderError(
@@ -83,7 +88,9 @@ class Topics:
             )
         if _code(created) != KafkaError.TOPIC_ALREADY_EXISTS:
             self.result(created)
-        return self._once_served(name)
+        topic = _patiently(lambda: self.find(name), SETTLE_S, MissingTopicError)
+        _patiently(lambda: self.ends(topic), SETTLE_S)
+        return topic
 
     def firsts(self, topic: Topic) -> Offsets:
         return self._offsets(topic, OffsetSpec.earliest())
@@ -100,29 +107,33 @@ class Topics:
 
     def committed(self, group: str, topic: Topic) -> Offsets:
         """Leaves out the partitions in which the group has committed nothing."""
-        request = ConsumerGroupTopicPartitions(group, _partitions(topic))
-        asked = self.admin.list_consumer_group_offsets([request], request_timeout=REQUEST_TIMEOUT_S)
-        found = self.result(asked[group]).topic_partitions
-        for failed in (partition.error for partition in found if partition.error):
-            raise self.cluster.explain(failed)
-        return {
-            partition.partition: partition.offset for partition in found if partition.offset >= 0
-        }
+
+        def ask() -> Offsets:
+            request = [ConsumerGroupTopicPartitions(group, _partitions(topic))]
+            asked = self.admin.list_consumer_group_offsets(
+                request, request_timeout=REQUEST_TIMEOUT_S
+            )
+            found = self.result(asked[group]).topic_partitions
+            for failed in (at.error for at in found if at.error):
+                raise self.cluster.explain(failed)
+            return {at.partition: at.offset for at in found if at.offset >= 0}
+
+        return _patiently(ask)
 
     def move_group(self, group: str, topic: Topic, offsets: Offsets) -> bool:
         """Commit for a group. Returns False if it has members, which Kafka does not allow."""
         moves = [TopicPartition(topic.name, partition, at) for partition, at in offsets.items()]
-        moved = self.admin.alter_consumer_group_offsets(
-            [ConsumerGroupTopicPartitions(group, moves)]
-        )
-        errors = [p.error for p in self.result(moved[group]).topic_partitions if p.error]
-        for failed in errors:
-            if failed.code() not in (
-                KafkaError.UNKNOWN_MEMBER_ID,
-                KafkaError.REBALANCE_IN_PROGRESS,
-            ):
+
+        def move() -> bool:
+            moved = self.admin.alter_consumer_group_offsets(
+                [ConsumerGroupTopicPartitions(group, moves)], request_timeout=SETTLE_S
+            )
+            errors = [at.error for at in self.result(moved[group]).topic_partitions if at.error]
+            for failed in (error for error in errors if error.code() not in _GROUP_IN_USE):
                 raise self.cluster.explain(failed)
-        return not errors
+            return not errors
+
+        return _patiently(move, SETTLE_S)
 
     def result(self, future: Future[T]) -> T:
         self.admin.poll(0)
@@ -132,25 +143,22 @@ class Topics:
             self.cluster.check()
             raise self.cluster.explain(error.args[0]) from None
 
-    def _offsets(self, topic: Topic, spec: Any) -> Offsets:
-        asked = self.admin.list_offsets(
-            dict.fromkeys(_partitions(topic), spec),
-            isolation_level=IsolationLevel.READ_UNCOMMITTED,
-            request_timeout=REQUEST_TIMEOUT_S,
-        )
-        return {at.partition: self.result(future).offset for at, future in asked.items()}
+    def _topic_from(self, name: str, asked: Future[Any]) -> Topic:
+        if _code(asked) == KafkaError.UNKNOWN_TOPIC_OR_PART:
+            raise MissingTopicError(name)
+        found = self.result(asked)
+        return Topic(name, str(found.topic_id), len(found.partitions))
 
-    def _once_served(self, name: str) -> Topic:
-        """Brokers learn of a new topic a moment after the controller has confirmed it."""
-        deadline = time.monotonic() + 30
-        while True:
-            try:
-                self.ends(topic := self.find(name))
-                return topic
-            except InorderError:
-                if time.monotonic() > deadline:
-                    raise
-                time.sleep(0.02)
+    def _offsets(self, topic: Topic, spec: Any) -> Offsets:
+        def ask() -> Offsets:
+            asked = self.admin.list_offsets(
+                dict.fromkeys(_partitions(topic), spec),
+                isolation_level=IsolationLevel.READ_UNCOMMITTED,
+                request_timeout=REQUEST_TIMEOUT_S,
+            )
+            return {at.partition: self.result(future).offset for at, future in asked.items()}
+
+        return _patiently(ask)
 
 
 class TopicWatch:
@@ -158,7 +166,7 @@ class TopicWatch:
 
     def __init__(self, topics: Topics, watched: Iterable[Topic]) -> None:
         self._topics = topics
-        self._watched = list(watched)
+        self._watched = [] if topics.in_memory else list(watched)
         self._asked: dict[Topic, Future[Any]] = {}
         self._due = time.monotonic() + WATCH_INTERVAL_S
 
@@ -179,6 +187,22 @@ class TopicWatch:
             if gone or (not asked.exception() and str(asked.result().topic_id) != topic.id):
                 return topic
         return None
+
+
+def _patiently(
+    ask: Callable[[], T],
+    patience_s: float = REQUEST_TIMEOUT_S,
+    passing: type[InorderError] = UnreachableError,
+) -> T:
+    """Ask again while a leader or a coordinator moves: librdkafka's admin client does not."""
+    deadline = time.monotonic() + patience_s
+    while True:
+        try:
+            return ask()
+        except passing:
+            if time.monotonic() > deadline:
+                raise
+            time.sleep(0.05)
 
 
 def _partitions(topic: Topic) -> list[TopicPartition]:

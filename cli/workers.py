@@ -16,7 +16,7 @@ from inorder.cli.options import log_format_option, with_settings
 if TYPE_CHECKING:
     from inorder.schemas import Settings
 
-STOP_WITHIN_S = 6
+STOP_WITHIN_S = 5
 
 _metrics_port = click.option(
     "--metrics-port",
@@ -78,9 +78,11 @@ def _work(
     """
     os.environ.setdefault("POLARS_MAX_THREADS", "1")  # workers scale as processes
     set_up_logs(log_format)
-    stop, failures = threading.Event(), []
+    stop = threading.Event()
+    signals: list[int] = []
+    failures: list[BaseException] = []
     for number in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(number, lambda *_: stop.set())
+        signal.signal(number, lambda got, _: signals.append(got))  # a handler must take no lock
     if metrics_port:
         from inorder.monitoring.health import serve_health
 
@@ -91,11 +93,12 @@ def _work(
             run(stop)
         except BaseException as error:
             failures.append(error)
-        stop.set()
 
     worker = threading.Thread(target=guarded, daemon=True)
     worker.start()
-    stop.wait()
+    while worker.is_alive() and not signals:
+        worker.join(0.25)  # a signal that lands on another thread does not wake this one
+    stop.set()
     worker.join(STOP_WITHIN_S)
     code = report(failures[0]) if failures else 0
     sys.stderr.flush()

@@ -8,7 +8,7 @@ import asyncio
 import logging
 import threading
 from collections.abc import AsyncIterable, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent import futures
 from typing import Any
 
 import faust
@@ -19,6 +19,8 @@ from inorder.processors.core import Fetch
 from inorder.processors.pump import Pump
 from inorder.schemas import Settings
 from inorder.schemas.catalog import load_streams
+
+CLOSE_WITHIN_S = 4
 
 
 class _Boot(faust.App.BootStrategy):  # type: ignore[misc]
@@ -40,30 +42,32 @@ def run_processor(settings: Settings, stop: threading.Event) -> None:
     topics = Topics(Cluster(settings))
     pumps = [Pump(topics, stream, stop) for stream in load_streams(settings.streams).values()]
     asyncio.run(run_agents(settings.namespace, pumps, stop))
-    with ThreadPoolExecutor(len(pumps)) as threads:
-        list(threads.map(Pump.close, pumps))
 
 
 async def run_agents(name: str, pumps: Sequence[Pump], stop: threading.Event) -> None:
-    loop = asyncio.get_running_loop()
-    loop.set_default_executor(ThreadPoolExecutor(len(pumps)))
-    app = _App(name, loop=loop)
-    finished = [_add_agent(app, pump, stop) for pump in pumps]
+    """Run until `stop` is set or an agent fails, then close the pumps. A stuck one is left."""
+    app = _App(name, loop=asyncio.get_running_loop())
+    threads = {pump: futures.ThreadPoolExecutor(1) for pump in pumps}
+    finished = [_add_agent(app, pump, thread, stop) for pump, thread in threads.items()]
     await app.start()
     try:
         await asyncio.gather(*finished)
     finally:
         stop.set()
         await app.stop()
+        closing = [thread.submit(pump.close) for pump, thread in threads.items()]
+        futures.wait(closing, CLOSE_WITHIN_S)
 
 
-def _add_agent(app: Any, pump: Pump, stop: threading.Event) -> asyncio.Future[None]:
+def _add_agent(
+    app: Any, pump: Pump, thread: futures.Executor, stop: threading.Event
+) -> asyncio.Future[None]:
     finished: asyncio.Future[None] = app.loop.create_future()
 
     class Fetches(faust.Channel):  # type: ignore[misc]
         async def __anext__(self) -> Fetch:
             while not stop.is_set():
-                if fetch := await asyncio.to_thread(pump.fetch):
+                if fetch := await app.loop.run_in_executor(thread, pump.fetch):
                     return fetch
             raise _StoppedError
 
@@ -74,7 +78,10 @@ def _add_agent(app: Any, pump: Pump, stop: threading.Event) -> asyncio.Future[No
                 pump.process(fetch)
         except _StoppedError:
             finished.set_result(None)
-        except Exception as error:  # Faust would restart the agent, past the records it had taken
+        except asyncio.CancelledError:
+            raise
+        except BaseException as error:  # a panic in Polars is no `Exception`
+            # Faust would restart the agent, past the records that it had taken.
             finished.set_exception(error)
         await asyncio.Event().wait()
 

@@ -7,11 +7,11 @@ is its position committed.
 import logging
 import threading
 import time
-from dataclasses import replace
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
-from confluent_kafka import KafkaError, Message
+from confluent_kafka import KafkaError, KafkaException, Message
 
 from inorder.broker.readers import GroupReader
 from inorder.broker.topics import Topic, Topics, TopicWatch
@@ -27,6 +27,7 @@ MAX_RECORDS = 40_000
 MAX_BYTES = 16 << 20
 IDLE_S = 0.25
 LINGER_S = 0.03
+FLUSH_S = 2
 
 log = logging.getLogger("inorder.processor")
 
@@ -56,13 +57,9 @@ class Pump:
 
     def fetch(self) -> Fetch | None:
         """Wait a moment for records. None while there is nothing to read from."""
-        self._producer.poll(0)
-        PULSE.beat(self.stream.name, ready=self._topics.cluster.is_answering)
+        self._serve_producer(0)
         if replaced := self._watch.replaced():
-            raise InorderError(
-                f"The topic {replaced.name} was deleted or created anew; stop the processors and "
-                f"run `inorder recover {self.stream.name}`."
-            )
+            raise self._replaced(replaced)
         if self._reader.assigned and not self._reader.reading:
             self._start()
         due_in = (
@@ -97,8 +94,10 @@ class Pump:
             self._stop.wait(1)
 
     def close(self) -> None:
-        self._producer.flush(2)
-        self._producer.purge(blocking=False)
+        """Commit what Kafka acknowledges within a moment, and leave the group."""
+        with suppress(KafkaException):
+            self._producer.flush(FLUSH_S)
+            self._producer.purge(blocking=False)
         self._reader.close()
 
     def _start(self) -> None:
@@ -126,8 +125,17 @@ class Pump:
         log.info("Reading %s, partitions %s.", self._source.name, sorted(self._starts))
 
     def _refreshed(self) -> Topic:
-        """The source with any added partitions. A new ID is left for the watch to report."""
-        return replace(self._source, partitions=self._topics.find(self._source.name).partitions)
+        """The source with any added partitions."""
+        found = self._topics.find(self._source.name)
+        if found.id != self._source.id:
+            raise self._replaced(found)
+        return found
+
+    def _replaced(self, topic: Topic) -> InorderError:
+        return InorderError(
+            f"The topic {topic.name} was deleted or created anew; stop the processors and "
+            f"run `inorder migrate`, then `inorder recover {self.stream.name}`."
+        )
 
     def _is_behind(self, partition: int, position: int) -> bool:
         """An open transaction keeps the end out of reach, so an idle reader is never behind."""
@@ -145,8 +153,17 @@ class Pump:
                 )
                 return
             except BufferError:
-                self._producer.poll(0.1)
-                PULSE.beat(self.stream.name, ready=self._topics.cluster.is_answering)
+                self._serve_producer(0.1)
+            except KafkaException as error:
+                raise self._refused(error.args[0]) from None
+
+    def _serve_producer(self, timeout: float) -> None:
+        try:
+            self._producer.poll(timeout)
+        except KafkaException as error:
+            raise self._refused(error.args[0]) from None
+        self._topics.cluster.check()
+        PULSE.beat(self.stream.name, ready=self._topics.cluster.is_answering)
 
     def _acknowledged(
         self, partition: int, position: int, error: KafkaError | None, _: Message
@@ -154,4 +171,10 @@ class Pump:
         if error is None:
             self._reader.commit_soon((self._source.name, partition), position)
         elif not self._stop.is_set():
-            raise InorderError(f"Kafka refused a batch for {self._ordered.name}: {error.str()}.")
+            raise self._refused(error)
+
+    def _refused(self, error: KafkaError) -> InorderError:
+        return InorderError(
+            f"Kafka refused a batch for {self._ordered.name} ({error.str()}); check that the topic "
+            "takes records of 1 MB from this user, then start the processor again."
+        )

@@ -34,6 +34,8 @@ _CLASHES = (
     errors.SerializationFailure,
     errors.UniqueViolation,
 )
+# A restore passes through all of these: it drops keys first and builds them last.
+_MISSING = (errors.UndefinedTable, errors.InvalidSchemaName, errors.InvalidColumnReference)
 
 
 class ClashError(InorderError):
@@ -143,7 +145,7 @@ class Database:
             yield
         except _CLASHES as error:
             raise ClashError(f"Another transaction is in the way: {_brief(error)}.") from None
-        except errors.UndefinedTable:
+        except _MISSING:
             raise NotMigratedError(f"tables in the schema {self.namespace}") from None
         except (errors.InsufficientPrivilege, errors.ProgramLimitExceeded) as error:
             raise InorderError(f"PostgreSQL refused a statement: {_brief(error)}.") from None

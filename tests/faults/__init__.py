@@ -1,0 +1,1 @@
+"""Drives real workers under load through seeded faults, then checks every table."""

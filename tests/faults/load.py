@@ -1,0 +1,139 @@
+"""Seeded traffic for the bundled streams, and the mixed clients that publish it."""
+
+import threading
+from itertools import count, cycle
+
+import polars as pl
+from confluent_kafka import Producer
+
+START_MS = 1_700_000_000_000
+TICK_MS = 50
+"""Event times are multiples of this, so that some tie and the ID has to decide."""
+KINDS = ["named", "friend_added", "friend_removed", "servant_acquired"]
+KEYS = {"reservations": "reservation_id", "friend-calls": "caller_id", "user-activity": "user_id"}
+
+# They disagree about a key's partition, as clients in different languages do.
+CLIENTS = [
+    {"compression.type": "lz4", "partitioner": "murmur2_random"},
+    {"compression.type": "snappy", "partitioner": "consistent_random"},
+    {"compression.type": "zstd", "partitioner": "murmur2_random"},
+    {"compression.type": "gzip", "partitioner": "fnv1a_random"},
+]
+
+
+class Traffic:
+    """`events` has each stream's distinct valid events, and `broken` the records to be refused.
+
+    `records` is what gets published, in order: about one in twenty is a repeat, and one in ten is
+    delayed, a tenth of those by as much as ten minutes.
+    """
+
+    def __init__(self, seed, size, span_s):
+        self._salts = count(seed * 1000)
+        self._size = size = -(-size // len(KEYS))
+        n, roll = pl.int_range(size), self._roll
+        users = 50 + size // 100
+        fields = {
+            "reservations": {
+                "reservation_id": pl.format("r{}", n // 3 + roll(200)),
+                "user_id": pl.format("u{}", roll(users)),
+                "action": pl.lit(pl.Series(["register", "cancel"])).gather(roll(2)),
+            },
+            "friend-calls": {
+                "friend": pl.format("ステンノ{}", 200 // (1 + roll(200))),
+                "caller_id": pl.format("c{}", roll(users)),
+            },
+            "user-activity": {
+                "user_id": pl.format("u{}", roll(users)),
+                "kind": pl.lit(pl.Series(KINDS)).gather(roll(4)),
+                "name": pl.format("n{}", n),
+            },
+        }
+        time = START_MS + n * span_s * 1000 // size // TICK_MS * TICK_MS
+        self.events = {
+            stream: pl.select(event_id=self._ids(), event_time=time, **columns)
+            for stream, columns in fields.items()
+        }
+        records = [self._sent(stream, events) for stream, events in self.events.items()]
+        self.records = pl.concat(records).sort("at", maintain_order=True).drop("at")
+        self.broken = self.records.filter(~pl.col("value").str.ends_with("}"))
+
+    def _roll(self, sides):
+        return (pl.int_range(self._size).hash(next(self._salts)) % sides).cast(pl.Int64)
+
+    def _ids(self):
+        """Distinct UUIDs in no order. Decimal digits are hexadecimal ones too."""
+        digits = self._roll(10**8).cast(pl.String).str.zfill(8)
+        serial = pl.int_range(self._size).cast(pl.String).str.zfill(12)
+        return pl.format("{}-0000-4000-8000-{}", digits, serial)
+
+    def _sent(self, stream, events):
+        roll, value, time = self._roll, pl.col("value"), pl.col("event_time")
+        delay = pl.when(roll(100) == 0).then(roll(600_000)).when(roll(10) == 0).then(roll(3000))
+        first = events.select(
+            stream=pl.lit(stream),
+            key=KEYS[stream],
+            value=pl.struct(pl.all()).struct.json_encode(),
+            at=time + delay.otherwise(0),
+        )
+        again = first.with_columns(pl.col("at") + roll(60_000))
+        return pl.concat(
+            [
+                first,
+                again.filter(roll(40) == 0),
+                # Other bytes for the same event get past a processor's memory of recent records.
+                again.filter(roll(40) == 0).with_columns(value=pl.lit(" ") + value),
+                again.filter(roll(1000) == 0).with_columns(value.str.head(-1)),
+            ]
+        )
+
+
+class Publisher:
+    """Sends the records from a thread, so slowly that they last for `seconds_left` more."""
+
+    def __init__(self, pipeline, records):
+        self.seconds_left = float("inf")
+        self._topics = {stream: pipeline.topic(stream) for stream in KEYS}
+        self._records = records
+        self._failures = []
+        patient = {
+            "bootstrap.servers": pipeline.settings.kafka,
+            "enable.idempotence": True,
+            "message.timeout.ms": 0,
+            "queue.buffering.max.messages": 0,
+            "topic.metadata.refresh.interval.ms": 2000,
+            "reconnect.backoff.max.ms": 500,
+            "log_level": 0,
+            "delivery.report.only.error": True,
+            "on_delivery": lambda error, _: self._failures.append(error),
+        }
+        self._producers = [Producer(patient | client) for client in CLIENTS]
+        self._stop = threading.Event()
+        self._thread = threading.Thread(target=self._trickle, daemon=True)
+
+    def __enter__(self):
+        self._thread.start()
+        return self
+
+    def __exit__(self, failed, *_):
+        """Unless the run has failed, return once Kafka has acknowledged every record."""
+        self._stop.set()
+        self._thread.join()
+        if failed:
+            return
+        for producer in self._producers:
+            self._send(producer, self._records.height // 2 + 1)
+        self._send(self._producers[0], self._records.height)
+        unsent = sum(producer.flush(120) for producer in self._producers)
+        assert (unsent, self._failures[:1]) == (0, []), "the load could not be published"
+
+    def _trickle(self, pause_s=0.1):
+        producers = cycle(self._producers)
+        while not self._stop.wait(pause_s):
+            self._send(next(producers), int(self._records.height * pause_s / self.seconds_left))
+
+    def _send(self, producer, size):
+        now, self._records = self._records.head(size), self._records.slice(size)
+        for stream, key, value in now.iter_rows():
+            producer.produce(self._topics[stream], value, key)
+        producer.poll(0)
