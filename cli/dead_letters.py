@@ -79,5 +79,6 @@ def _exported(letter: "DeadLetter") -> str:
         try:
             line["payload"] = letter.payload.decode()
         except UnicodeDecodeError:
-            line["payload_base64"] = base64.b64encode(line.pop("payload")).decode()
+            line["payload_base64"] = base64.b64encode(letter.payload).decode()
+            del line["payload"]
     return json.dumps(line) + "\n"

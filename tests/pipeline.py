@@ -14,7 +14,7 @@ from datetime import timedelta
 
 import psycopg
 from confluent_kafka import KafkaException, Producer
-from confluent_kafka.admin import AdminClient
+from confluent_kafka.admin import AdminClient, AlterConfigOpType, ConfigEntry, ConfigResource
 from psycopg.rows import dict_row
 
 from inorder.processors.agent import run_processor
@@ -55,7 +55,9 @@ def as_record(event):
 
 
 class Tables:
-    """Reads a namespace's relations with plain psycopg."""
+    """A namespace's relations, reached with plain psycopg or the command line."""
+
+    folder = None
 
     def __init__(self, settings):
         self.settings = settings
@@ -73,6 +75,18 @@ class Tables:
     def value(self, query, *parameters):
         (row,) = self.query(query, *parameters)
         return next(iter(row.values()))
+
+    def cli(self, *arguments, input=None, **variables):
+        """Run a command to its end."""
+        return subprocess.run(
+            [sys.executable, "-P", "-m", "inorder.cli", *map(str, arguments)],
+            env=os.environ | self.settings.variables() | variables,
+            cwd=self.folder,
+            input=input,
+            capture_output=True,
+            text=True,
+            timeout=120,
+        )
 
     def drop(self):
         with suppress(psycopg.Error):
@@ -101,6 +115,13 @@ class Pipeline(Tables):
     def admin(self):
         properties = {"bootstrap.servers": self.settings.kafka, "log_level": 0}
         return AdminClient(properties | dict(self.settings.kafka_properties))
+
+    def configure(self, topic, config):
+        entries = [ConfigEntry(k, v, incremental_operation=AlterConfigOpType.SET) for k, v in config.items()]
+        resource, admin = ConfigResource("topic", topic, incremental_configs=entries), self.admin()
+        admin.incremental_alter_configs([resource])[resource].result()
+        described = lambda: admin.describe_configs([resource])[resource].result()  # noqa: E731
+        eventually(lambda: all(described()[name].value == value for name, value in config.items()))
 
     def migrate(self, partitions=2, **options):
         migrate(self.settings, partitions=partitions, **options)
@@ -159,18 +180,6 @@ class Pipeline(Tables):
         self._stack.callback(process.kill)
         process.start()
         return process
-
-    def cli(self, *arguments, input=None, **variables):
-        """Run a command to its end."""
-        return subprocess.run(
-            [sys.executable, "-P", "-m", "inorder.cli", *map(str, arguments)],
-            env=os.environ | self.settings.variables() | variables,
-            cwd=self.folder,
-            input=input,
-            capture_output=True,
-            text=True,
-            timeout=120,
-        )
 
     def wait(self, timeout=60):
         for _ in backlogs(self.settings, timeout):

@@ -154,7 +154,8 @@ def test_real_phone_messages(pipeline):
     pipeline.publish("friend-calls", events, key="caller_id")
     pipeline.drain()
     behind = pipeline.query(
-        "SELECT count(*) AS events, count(*) FILTER (WHERE behind > '0') AS late, max(behind) FROM ("
+        "SELECT count(*) AS events, count(*) FILTER (WHERE behind > '0') AS late, "
+        "max(behind) FROM ("
         "SELECT max(event_time) OVER (ORDER BY kafka_offset) - event_time AS behind "
         "FROM friend_calls_history) AS arrivals"
     )

@@ -1,0 +1,1 @@
+"""`inorder demo`: the bundled streams, fed with disorder and checked."""
