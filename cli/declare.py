@@ -28,7 +28,9 @@ def init(file: Path) -> None:
         text = Template((files("inorder.cli") / "templates" / template).read_text())
         target.write_text(text.substitute(file=file.name, module=file.stem))
         click.echo(f"Wrote {target}")
-    click.echo(f"Next: pytest {targets['test_streams.py.txt']} && INORDER_STREAMS={file} inorder up")
+    click.echo(
+        f"Next: pytest {targets['test_streams.py.txt']} && INORDER_STREAMS={file} inorder up"
+    )
 
 
 @click.command(epilog="Example: inorder schema reservations > reservations.schema.json")

@@ -39,12 +39,17 @@ def worked_examples() -> list[Sent]:
     kinds = ["named"] + ["friend_added"] * FRIEND_COUNT + ["servant_acquired"] * SERVANT_COUNT
     story += [("user-activity", 1, {"user_id": "1", "kind": kind, "name": USER}) for kind in kinds]
     return [
-        (stream, _event(uuid5(NAMESPACE_URL, f"demo/{n}"), MIDNIGHT + timedelta(minutes=at), fields))
+        (
+            stream,
+            _event(uuid5(NAMESPACE_URL, f"demo/{n}"), MIDNIGHT + timedelta(minutes=at), fields),
+        )
         for n, (stream, at, fields) in enumerate(story)
     ]
 
 
-def storm(count: int, start: datetime = MIDNIGHT + timedelta(hours=1), seed: int = 0) -> list[tuple[float, Sent]]:
+def storm(
+    count: int, start: datetime = MIDNIGHT + timedelta(hours=1), seed: int = 0
+) -> list[tuple[float, Sent]]:
     """`count` records, each with the seconds after `start` at which it arrives.
 
     A tenth come 1 to 5 seconds late, one in a hundred up to 5 minutes late, and one in a hundred

@@ -33,7 +33,10 @@ class Demo:
         print_table(
             "Reservation events, as they arrive. Shiro's cancel overtakes the booking.",
             ["arrives", "reservation", "user", "action", "happened"],
-            ([f"00:{n:02}", *booking, f"00:{at:02}"] for n, (*booking, at) in enumerate(events.BOOKINGS, 1)),
+            (
+                [f"00:{n:02}", *booking, f"00:{at:02}"]
+                for n, (*booking, at) in enumerate(events.BOOKINGS, 1)
+            ),
         )
         storm = [sent for _, sent in events.storm(size)]
         self._wait("Holding events until their window closes")
@@ -52,7 +55,9 @@ class Demo:
             ([name, *(f"{number:,}" for number in numbers)] for name, *numbers in scores),
         )
         if wrong := sum(each.wrong_here for each in scores):
-            raise InorderError(f"{wrong:,} rows are wrong. That is a bug in inorder; please report it.")
+            raise InorderError(
+                f"{wrong:,} rows are wrong. That is a bug in inorder; please report it."
+            )
         naive = sum(each.wrong_as_they_came for each in scores)
         click.echo(f"Every row is right. In arrival order, {naive:,} would have been wrong.")
 
@@ -84,7 +89,8 @@ class Demo:
     def _show_examples(self, db: Database) -> None:
         queries = {
             "reservations": (
-                "SELECT reservation_id, user_id, status, to_char(event_time, 'HH24:MI') AS event_time "
+                "SELECT reservation_id, user_id, status, "
+                "to_char(event_time, 'HH24:MI') AS event_time "
                 "FROM reservations WHERE reservation_id = ANY($1) ORDER BY 1",
                 [booking for booking, *_ in events.BOOKINGS],
             ),
@@ -93,7 +99,8 @@ class Demo:
                 list(events.CALLS),
             ),
             "users, friend_counts and servant_counts": (
-                "SELECT user_id, name, friends, servants FROM users JOIN friend_counts USING (user_id) "
+                "SELECT user_id, name, friends, servants "
+                "FROM users JOIN friend_counts USING (user_id) "
                 "JOIN servant_counts USING (user_id) WHERE name = ANY($1)",
                 [events.USER],
             ),

@@ -102,7 +102,9 @@ class Decoder:
         raw = pl.Series(values=values, dtype=pl.Binary)
         unusual = raw.bin.contains(b"\\u0000") | (raw.bin.size() > MAX_KEY_BYTES)
         if self._reader.has_decimals:
-            text = pl.Series([(value or b"").decode("latin-1") for value in values], dtype=pl.String)
+            text = pl.Series(
+                [(value or b"").decode("latin-1") for value in values], dtype=pl.String
+            )
             unusual |= text.str.contains(LONG_NUMBER.pattern.decode())
         indexes: list[int] = unusual.arg_true().to_list()
         return indexes

@@ -71,7 +71,9 @@ def _deserializer(stream: Stream[Any], client: Any) -> Any:
             from confluent_kafka.schema_registry.protobuf import ProtobufDeserializer
             from google.protobuf.json_format import MessageToDict
 
-            parse = ProtobufDeserializer(message, schema_registry_client=client)
+            parse = ProtobufDeserializer(
+                message
+            )  # the class is the schema: the registry is not asked
             return lambda value, context: MessageToDict(
                 parse(value, context),
                 preserving_proto_field_name=True,

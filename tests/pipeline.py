@@ -117,7 +117,10 @@ class Pipeline(Tables):
         return AdminClient(properties | dict(self.settings.kafka_properties))
 
     def configure(self, topic, config):
-        entries = [ConfigEntry(k, v, incremental_operation=AlterConfigOpType.SET) for k, v in config.items()]
+        entries = [
+            ConfigEntry(k, v, incremental_operation=AlterConfigOpType.SET)
+            for k, v in config.items()
+        ]
         resource, admin = ConfigResource("topic", topic, incremental_configs=entries), self.admin()
         admin.incremental_alter_configs([resource])[resource].result()
         described = lambda: admin.describe_configs([resource])[resource].result()  # noqa: E731

@@ -16,7 +16,8 @@ def test_audit_names_wrong_rows_and_repair_mends_them(make_direct):
     direct = make_direct(*(getattr(bundled, name) for name in sent))
     for name, events in sent.items():
         direct.apply(getattr(bundled, name), events[:150])
-        direct.roll_up()
+    direct.roll_up()
+    for name, events in sent.items():
         direct.apply(getattr(bundled, name), events[150:])
     clean = direct.cli("audit")
     assert clean.returncode == 0
@@ -31,7 +32,14 @@ def test_audit_names_wrong_rows_and_repair_mends_them(make_direct):
     )
     found = direct.cli("audit")
     assert found.returncode == 1
-    for evidence in "reservations: 3 rows", "users: 1 row", "friend_calls_5m:", "friend_call_counts:", "tampered", "ghost":
+    for evidence in (
+        "reservations: 3 rows",
+        "users: 1 row",
+        "friend_calls_5m:",
+        "friend_call_counts:",
+        "tampered",
+        "ghost",
+    ):
         assert evidence in found.stdout
     assert "friend_calls_1m" not in found.stdout
 
@@ -57,7 +65,9 @@ def test_a_machines_rows_anomalies_and_totals_are_mended(make_direct, damage):
     direct.apply(stream, events)
     report = audit(direct.db, stream)
     assert report.differences == []
-    assert [(oddity.what, oddity.count) for oddity in report.oddities] == [("events were not accepted", 2)]
+    assert [(oddity.what, oddity.count) for oddity in report.oddities] == [
+        ("events were not accepted", 2)
+    ]
     direct.query(damage)
     assert [difference.table for difference in direct.differences()] == ["states"]
     rebuild(direct.db, stream, "states")
@@ -68,13 +78,16 @@ def test_a_machines_rows_anomalies_and_totals_are_mended(make_direct, damage):
 def test_audit_of_the_source_finds_records_that_left_no_trace(pipeline):
     sent = traffic(seed=5, count=300)
     publish_traffic(pipeline, sent)
-    pipeline.publish("friend-calls", [b"bad", sent["friend_calls"][0] | {"friend": "other"}], partition=0)
+    pipeline.publish(
+        "friend-calls", [b"bad", sent["friend_calls"][0] | {"friend": "other"}], partition=0
+    )
     pipeline.drain()
     assert pipeline.cli("forget", "--key", "user_id=u1").returncode == 0
     assert pipeline.cli("audit", "--source").returncode == 0
 
     place = pipeline.value(
-        "DELETE FROM friend_calls_history WHERE event_id = %s RETURNING kafka_partition || ':' || kafka_offset",
+        "DELETE FROM friend_calls_history WHERE event_id = %s "
+        "RETURNING kafka_partition || ':' || kafka_offset",
         sent["friend_calls"][7]["event_id"],
     )
     found = pipeline.cli("audit", "--source", "--repair")

@@ -56,15 +56,38 @@ BAD = [
     (spoiled(user_id="u" * 950_000), "the event has 950,.* bytes"),
     (os.urandom(2_000_000), "Invalid JSON"),
 ]
-ODD_TEXT = ["", " ", '"', '""', "a,b", "\\", "\\.", "x\n\\.\ny", "\r\n", "\t", "NULL", "\\N", "{1,2}"]
-ODD_TEXT += ["'; DROP TABLE reservations; --", "%s $1", "ステンノ🙂", "\u202eעברית", "\\u0000", "é" * 999]
+ODD_TEXT = [
+    "",
+    " ",
+    '"',
+    '""',
+    "a,b",
+    "\\",
+    "\\.",
+    "x\n\\.\ny",
+    "\r\n",
+    "\t",
+    "NULL",
+    "\\N",
+    "{1,2}",
+]
+ODD_TEXT += [
+    "'; DROP TABLE reservations; --",
+    "%s $1",
+    "ステンノ🙂",
+    "\u202eשלם",
+    "\\u0000",
+    "é" * 999,
+]
 
 
 @pytest.mark.real_kafka
 def test_bad_records_become_dead_letters_and_their_neighbours_go_on(pipeline):
     good = [booking(n, text, user_id=text) for n, text in enumerate(ODD_TEXT * 2)]
     spelled = [json.dumps(e, indent=2, ensure_ascii=n % 2).encode() for n, e in enumerate(good)]
-    records = [record for pair in zip(spelled, (bad for bad, _ in BAD), strict=False) for record in pair]
+    records = [
+        record for pair in zip(spelled, (bad for bad, _ in BAD), strict=False) for record in pair
+    ]
     records += spelled[len(BAD) :]
     # The 2 MB record needs a topic that takes it. The ordered topic keeps its limit of 1 MB.
     pipeline.configure(pipeline.topic("reservations"), {"max.message.bytes": "3000000"})
@@ -75,7 +98,10 @@ def test_bad_records_become_dead_letters_and_their_neighbours_go_on(pipeline):
     letters = pipeline.query("SELECT * FROM dead_letters ORDER BY kafka_offset")
     assert [letter["payload"] for letter in letters] == [record for record, _ in BAD]
     for letter, (_, reason) in zip(letters, BAD, strict=True):
-        assert pipeline.value("SELECT %s ~ %s", letter["reason"], reason), (letter["reason"], reason)
+        assert pipeline.value("SELECT %s ~ %s", letter["reason"], reason), (
+            letter["reason"],
+            reason,
+        )
     assert {(letter["stream"], letter["topic"], letter["partition"]) for letter in letters} == {
         ("reservations", pipeline.topic("reservations"), 0)
     }
@@ -88,7 +114,9 @@ def test_bad_records_become_dead_letters_and_their_neighbours_go_on(pipeline):
     payloads = {
         line["kafka_offset"]: base64.b64decode(line["payload_base64"])
         if "payload_base64" in line
-        else None if line["payload"] is None else line["payload"].encode()
+        else None
+        if line["payload"] is None
+        else line["payload"].encode()
         for line in exported
     }
     assert payloads == {letter["kafka_offset"]: letter["payload"] for letter in letters}
@@ -96,8 +124,16 @@ def test_bad_records_become_dead_letters_and_their_neighbours_go_on(pipeline):
 
 def test_other_content_under_a_stored_id_is_a_dead_letter_but_another_spelling_is_not(make_direct):
     direct, first = make_direct(bundled.reservations), booking(0, "1")
-    respelled = first | {"event_id": first["event_id"].upper(), "event_time": 1_709_251_200, "reservation_id": 1}
-    direct.apply(bundled.reservations, [first, first | {"action": "cancel", "event_time": 1_709_251_201}], [respelled])
+    respelled = first | {
+        "event_id": first["event_id"].upper(),
+        "event_time": 1_709_251_200,
+        "reservation_id": 1,
+    }
+    direct.apply(
+        bundled.reservations,
+        [first, first | {"action": "cancel", "event_time": 1_709_251_201}],
+        [respelled],
+    )
     (letter,) = direct.query("TABLE dead_letters")
     assert letter["reason"] == "event_id: a stored event has this ID but another event_time, action"
     assert json.loads(letter["payload"])["action"] == "cancel"
@@ -141,14 +177,18 @@ class Everything(Event):
     extra: Any = None
 
 
-FIELDS = [name for name in Everything.model_fields if name not in ("event_id", "event_time", "order")]
+FIELDS = [
+    name for name in Everything.model_fields if name not in ("event_id", "event_time", "order")
+]
 everything = Stream(
     "everything",
     Everything,
     key="order",
     tables={
         "select": Latest(keep=FIELDS),
-        "table": State(on="level", initial="a", transitions={"a": {1: "b"}, "b": {1: "a"}}, keep=FIELDS),
+        "table": State(
+            on="level", initial="a", transitions={"a": {1: "b"}, "b": {1: "a"}}, keep=FIELDS
+        ),
         "group": Totals(
             by=["user", "offset", "flag", "ref", "day", "seen", "colour"],
             columns={"from": Count(), "limit": Sum("offset"), "end": Sum("amount")},
@@ -207,7 +247,9 @@ def test_values_beyond_postgresql_are_refused(field, reason):
     assert letter["reason"].startswith(reason)
 
 
-@pytest.mark.parametrize("number", ["0.1234567890123456789012345", "12345678901234567.5", "1e-400", "19.9"])
+@pytest.mark.parametrize(
+    "number", ["0.1234567890123456789012345", "12345678901234567.5", "1e-400", "19.9"]
+)
 def test_a_json_number_keeps_every_digit_of_a_decimal(number):
     record = as_record(event(order="o", tags=[]))[:-1] + f', "amount": {number}}}'.encode()
     assert everything.replay([record])["select"][0]["amount"] == Decimal(number)
@@ -219,8 +261,12 @@ json_values = st.recursive(
     max_leaves=3,
 )
 times = st.from_regex(
-    r"(2024|1969|2999)-(02|13)-(29|30|00)[T t][012][34]:59:(59|60)(\.[0-9]{1,10})?(Z|z|[+-][012][34]:?30|)", fullmatch=True
-) | st.sampled_from([0, -1, 20_000_000_000, 20_000_000_001, 1709251200.1234567, "1709251200", 10**13])
+    r"(2024|1969|2999)-(02|13)-(29|30|00)[T t][012][34]:59:(59|60)"
+    r"(\.[0-9]{1,10})?(Z|z|[+-][012][34]:?30|)",
+    fullmatch=True,
+) | st.sampled_from(
+    [0, -1, 20_000_000_000, 20_000_000_001, 1709251200.1234567, "1709251200", 10**13]
+)
 changes = st.dictionaries(st.sampled_from(list(Everything.model_fields)), json_values, max_size=1)
 records = st.builds(
     lambda time, ref, change: as_record(event(order="o", tags=[], seen=time, ref=ref) | change),
@@ -259,7 +305,9 @@ def test_a_retry_applies_what_now_passes_and_keeps_the_rest(make_direct):
         class Parcel(Event):
             kind: kinds
 
-        return Stream("parcels", Parcel, tables={"kinds": Totals(by="kind", columns={"n": Count()})})
+        return Stream(
+            "parcels", Parcel, tables={"kinds": Totals(by="kind", columns={"n": Count()})}
+        )
 
     old, new = declared(Literal["sent"]), declared(Literal["sent", "lost"])
     direct, sent = make_direct(old), event(kind="sent")
@@ -269,5 +317,12 @@ def test_a_retry_applies_what_now_passes_and_keeps_the_rest(make_direct):
     for accepted in 1, 0:
         retried = dead_letters.retry(direct.db, direct.settings, new)
         assert (retried.accepted, retried.still_dead) == (accepted, 3)
-    assert direct.query("SELECT * FROM kinds ORDER BY 1") == [{"kind": "lost", "n": 1}, {"kind": "sent", "n": 1}]
-    assert direct.value("SELECT array_agg(kind ORDER BY id) FROM dead_letters") == ["invalid", "conflict", "invalid"]
+    assert direct.query("SELECT * FROM kinds ORDER BY 1") == [
+        {"kind": "lost", "n": 1},
+        {"kind": "sent", "n": 1},
+    ]
+    assert direct.value("SELECT array_agg(kind ORDER BY id) FROM dead_letters") == [
+        "invalid",
+        "conflict",
+        "invalid",
+    ]

@@ -45,7 +45,8 @@ def write_all(settings, stream, batches):
 
 def waiting(direct):
     return direct.value(
-        "SELECT count(*) FROM pg_stat_activity WHERE wait_event_type = 'Lock' AND application_name = %s",
+        "SELECT count(*) FROM pg_stat_activity "
+        "WHERE wait_event_type = 'Lock' AND application_name = %s",
         f"inorder sink {direct.settings.namespace}",
     )
 
@@ -137,7 +138,9 @@ def test_a_view_equals_its_history_in_every_statement(make_direct, strategy):
         sinks = [threads.submit(write_all, direct.settings, stream, batches()) for _ in range(2)]
         upkeep = threads.submit(maintain)
         while not upkeep.done():
-            both = "SELECT (SELECT sum(calls) FROM counts), (SELECT count(*) + 1 FROM calls_history)"
+            both = (
+                "SELECT (SELECT sum(calls) FROM counts), (SELECT count(*) + 1 FROM calls_history)"
+            )
             in_view, in_history = reader.execute(both).fetchone()
             assert in_view == in_history
             reads += 1

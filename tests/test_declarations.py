@@ -42,7 +42,9 @@ class Order(Event):
 
 
 def state(**changes):
-    return State(**{"on": "kind", "initial": "new", "transitions": {"new": {"placed": "open"}}} | changes)
+    return State(
+        **{"on": "kind", "initial": "new", "transitions": {"new": {"placed": "open"}}} | changes
+    )
 
 
 def declare(table=None, name="t", model=Order, **options):
@@ -65,10 +67,13 @@ class Bare(BaseModel):
         (lambda: declare(key=None), "table 's': it needs a key"),
         (lambda: declare(key="amount"), "key cannot use 'amount', which is numeric"),
         (lambda: declare(Totals(by="knid", columns=N)), "did you mean 'kind'"),
-        (lambda: declare(Totals(columns={"x": Sum("note")})), "Sum cannot use 'note', which is text"),
+        (
+            lambda: declare(Totals(columns={"x": Sum("note")})),
+            "Sum cannot use 'note', which is text",
+        ),
         (lambda: declare(Totals(columns={"x": Count})), r"use Count\(\)"),
         (lambda: declare(Totals(by="kind", columns={"kind": Count()})), "two columns are called"),
-        (lambda: declare(Totals(where={"kind": "payed"}, columns=N)), "did you mean 'paid'"),
+        (lambda: declare(Totals(where={"kind": "piad"}, columns=N)), "did you mean 'paid'"),
         (lambda: declare(Totals(where={"note": 3}, columns=N)), "give a value of type text"),
         (lambda: declare(Totals(over="z", columns=N)), "no State or Latest table"),
         (lambda: declare(Totals(over="s", by="note", columns=N)), "'note', which is no field"),
@@ -104,7 +109,9 @@ def test_mistakes(mistake, cure):
 
 def test_a_guard_sees_typed_values_and_its_bug_is_an_anomaly():
     covers = If(lambda event, order: event.amount / order.amount >= 1, "paid", "short")
-    stream = declare(state(keep="amount", transitions={"new": {"placed": "open"}, "open": {"paid": covers}}))
+    stream = declare(
+        state(keep="amount", transitions={"new": {"placed": "open"}, "open": {"paid": covers}})
+    )
     tables = stream.replay(
         event(second, order_id=key, kind=kind, amount=amount)
         for key, amounts in {"a": ("5", "5.00"), "b": ("5", "4"), "c": ("0", "1")}.items()
@@ -118,7 +125,9 @@ def test_a_guard_sees_typed_values_and_its_bug_is_an_anomaly():
 
 def test_the_fingerprint_follows_what_decides_the_tables_and_nothing_else():
     def guarded(limit):
-        return declare(state(transitions={"new": {"placed": If(lambda e, _: e.amount < limit, "a")}}))
+        return declare(
+            state(transitions={"new": {"placed": If(lambda e, _: e.amount < limit, "a")}})
+        )
 
     assert guarded(5).fingerprint == guarded(5).fingerprint != guarded(6).fingerprint
     assert declare().fingerprint == declare(reorder=Tumbling(HOUR), start="latest").fingerprint
@@ -138,11 +147,16 @@ def test_streams_that_share_a_table_name_or_a_missing_file_are_refused(tmp_path)
 
 def test_flags_win_over_the_environment_and_that_over_dotenv(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    (tmp_path / ".env").write_text("INORDER_WINDOW=1m\nINORDER_HOP=10s\nINORDER_GRACE=0\nINORDER_KAFKA_SASL_PASSWORD=s3$cret")
+    (tmp_path / ".env").write_text(
+        "INORDER_WINDOW=1m\nINORDER_HOP=10s\nINORDER_GRACE=0\nINORDER_KAFKA_SASL_PASSWORD=s3$cret"
+    )
     monkeypatch.setenv("INORDER_HOP", "20s")
     settings = Settings.load(window="2m", database="postgresql://u:s3cret@h/d")
     assert settings.reorder == Hopping(timedelta(minutes=2), timedelta(seconds=20))
-    assert (settings.grace, settings.kafka_properties) == (timedelta(0), {"sasl.password": "s3$cret"})
+    assert (settings.grace, settings.kafka_properties) == (
+        timedelta(0),
+        {"sasl.password": "s3$cret"},
+    )
     assert Settings.from_variables({k: v for k, v in settings.variables().items() if v}) == settings
     assert "cret" not in repr(settings)
     with pytest.raises(InorderError, match="write a duration such as"):

@@ -9,7 +9,7 @@ from confluent_kafka import Producer
 from confluent_kafka.admin import NewTopic
 from pydantic import AliasPath, BaseModel, Field
 
-from inorder.schemas import Count, Event, InorderError, Latest, Record, Stream, Totals, bundled
+from inorder.schemas import Event, InorderError, Latest, Stream, bundled
 from inorder.schemas.json_schema import record_schema
 from tests.events import booking
 from tests.pipeline import as_record, eventually
@@ -46,13 +46,30 @@ ONE, TWO = UUID(int=1), UUID(int=2)
     ("model", "options", "record", "event_id"),
     [
         (Aliased, {}, {"meta": {"id": 2**62}, "createdAt": 1719835200000}, 2**62),
-        (Nested, {"id": "meta.id", "time": "meta.at"}, {"meta": {"id": "e-1", "at": 1719835200.0}}, "e-1"),
-        (Named, {"id": "uid", "time": "at"}, {"uid": str(ONE), "at": "2024-07-01T21:00:00+09:00"}, ONE),
-        (Named, {"id": "uid", "time": "at", "zone": "Europe/Paris"}, {"uid": ONE.hex, "at": "2024-07-01 14:00"}, ONE),
+        (
+            Nested,
+            {"id": "meta.id", "time": "meta.at"},
+            {"meta": {"id": "e-1", "at": 1719835200.0}},
+            "e-1",
+        ),
+        (
+            Named,
+            {"id": "uid", "time": "at"},
+            {"uid": str(ONE), "at": "2024-07-01T21:00:00+09:00"},
+            ONE,
+        ),
+        (
+            Named,
+            {"id": "uid", "time": "at", "zone": "Europe/Paris"},
+            {"uid": ONE.hex, "at": "2024-07-01 14:00"},
+            ONE,
+        ),
     ],
 )
 def test_the_id_and_time_can_be_anywhere(make_direct, model, options, record, event_id):
-    direct = make_direct(stream := Stream("s", model, key="device", tables={"last": Latest(keep=[])}, **options))
+    direct = make_direct(
+        stream := Stream("s", model, key="device", tables={"last": Latest(keep=[])}, **options)
+    )
     record = record | {"device": "d"}
     direct.apply(stream, [record], [b" " + as_record(record)])
     expected = [{"event_id": event_id, "event_time": NOON}]
@@ -70,8 +87,18 @@ def test_the_json_schema_requires_what_the_pipeline_requires():
 
 def test_a_sequence_number_orders_events_of_equal_time(make_direct):
     tables = {"last": Latest(keep=[])}
-    direct = make_direct(stream := Stream("s", Named, key="device", id="uid", time="at", tie_break="sequence", tables=tables))
-    direct.apply(stream, *([{"uid": uid, "at": NOON, "device": "d", "sequence": n}] for uid, n in [(ONE, 10), (TWO, 9)]))
+    direct = make_direct(
+        stream := Stream(
+            "s", Named, key="device", id="uid", time="at", tie_break="sequence", tables=tables
+        )
+    )
+    direct.apply(
+        stream,
+        *(
+            [{"uid": uid, "at": NOON, "device": "d", "sequence": n}]
+            for uid, n in [(ONE, 10), (TWO, 9)]
+        ),
+    )
     assert direct.value("SELECT event_id FROM last") == ONE
 
 
@@ -90,17 +117,23 @@ recent = clicks("recent", datetime.fromisoformat({since!r}))
 
 
 @pytest.mark.real_kafka
-def test_start_positions_with_the_records_position_as_id_and_its_timestamp_as_time(make_pipeline, tmp_path):
+def test_start_positions_with_the_records_position_as_id_and_its_timestamp_as_time(
+    make_pipeline, tmp_path
+):
     pipeline = make_pipeline(streams=str(tmp_path / "clicks.py"))
     topic, now = pipeline.topic("Legacy_Clicks"), datetime.now(UTC).replace(microsecond=0)
-    (tmp_path / "clicks.py").write_text(DECLARATION.format(topic=topic, since=str(now - timedelta(hours=1))))
+    (tmp_path / "clicks.py").write_text(
+        DECLARATION.format(topic=topic, since=str(now - timedelta(hours=1)))
+    )
     with pytest.raises(InorderError, match="which does not exist; create it"):
         pipeline.migrate()
     admin, producer = pipeline.admin(), Producer({"bootstrap.servers": pipeline.settings.kafka})
     admin.create_topics([NewTopic(topic, 1)])[topic].result()
 
     def click(hours_ago):
-        producer.produce(topic, b'{"page": "/"}', timestamp=int(now.timestamp() - 3600 * hours_ago) * 1000)
+        producer.produce(
+            topic, b'{"page": "/"}', timestamp=int(now.timestamp() - 3600 * hours_ago) * 1000
+        )
         assert producer.flush(30) == 0
 
     click(2), click(2), click(0.5)
@@ -123,4 +156,6 @@ def test_progress_tells_closed_windows_from_open_ones(pipeline):
     assert pipeline.value(through) is None
     began = datetime.now(UTC)
     with pipeline.running():  # no partition has any record, and none may hold the others back
-        assert eventually(lambda: (at := pipeline.value(through)) and at > began and at) < datetime.now(UTC)
+        assert eventually(
+            lambda: (at := pipeline.value(through)) and at > began and at
+        ) < datetime.now(UTC)

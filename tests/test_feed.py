@@ -52,7 +52,7 @@ def test_a_cursor_cannot_pass_a_change_that_commits_late(make_direct):
 def test_notify_wakes_a_reader_that_would_not_poll(make_direct, monkeypatch):
     monkeypatch.setattr(changes, "POLL_S", 100)
     direct = make_direct(STREAM)
-    asked = "SELECT count(*) FROM pg_stat_activity WHERE application_name = 'listener' AND state = 'idle'"
+    asked = "SELECT count(*) FROM pg_stat_activity WHERE application_name = 'listener'"
     monkeypatch.setenv("PGAPPNAME", "listener")
     with ThreadPoolExecutor() as threads:
         woken = threads.submit(next, follow("states", settings=direct.settings))

@@ -41,7 +41,10 @@ AVRO = {
     "fields": [
         {"name": "event_id", "type": "string"},
         {"name": "event_time", "type": {"type": "long", "logicalType": "timestamp-millis"}},
-        {"name": "amount", "type": {"type": "bytes", "logicalType": "decimal", "precision": 30, "scale": 20}},
+        {
+            "name": "amount",
+            "type": {"type": "bytes", "logicalType": "decimal", "precision": 30, "scale": 20},
+        },
     ],
 }
 
@@ -68,7 +71,9 @@ class RegistryHandler(BaseHTTPRequestHandler):
         elif kind == "/schemas/ids" and int(number) <= len(self.server.schemas):
             self.answer(200, self.server.schemas[int(number) - 1])
         else:
-            self.answer(404, {"error_code": 40403 if kind == "/schemas/ids" else 404, "message": "no"})
+            self.answer(
+                404, {"error_code": 40403 if kind == "/schemas/ids" else 404, "message": "no"}
+            )
 
     def answer(self, status, body):
         self.send_response(status)
@@ -89,12 +94,23 @@ def registry():
 
 def test_all_three_formats_wait_out_a_registry_outage(make_pipeline, registry, tmp_path):
     (declared := tmp_path / "formats.py").write_text(DECLARATION)
-    pipeline = make_pipeline(streams=str(declared), schema_registry=registry.url).migrate(partitions=1)
+    pipeline = make_pipeline(streams=str(declared), schema_registry=registry.url).migrate(
+        partitions=1
+    )
     client, amount = SchemaRegistryClient({"url": registry.url}), Decimal("0.12345678901234567891")
     written = {
-        "avro": (AvroSerializer(client, json.dumps(AVRO)), lambda n: event(amount=amount) | {"event_time": START}),
-        "checked": (JSONSerializer('{"title": "Sale", "type": "object"}', client), lambda n: event(amount=str(amount))),
-        "proto": (ProtobufSerializer(EnumValue, client), lambda n: EnumValue(name=f"e{n}", number=n)),
+        "avro": (
+            AvroSerializer(client, json.dumps(AVRO)),
+            lambda n: event(amount=amount) | {"event_time": START},
+        ),
+        "checked": (
+            JSONSerializer('{"title": "Sale", "type": "object"}', client),
+            lambda n: event(amount=str(amount)),
+        ),
+        "proto": (
+            ProtobufSerializer(EnumValue, client),
+            lambda n: EnumValue(name=f"e{n}", number=n),
+        ),
     }
     for stream, (serialize, make) in written.items():
         context = SerializationContext(pipeline.topic(stream), MessageField.VALUE)
@@ -115,10 +131,15 @@ def test_all_three_formats_wait_out_a_registry_outage(make_pipeline, registry, t
         assert pipeline.value("SELECT total FROM avro") == 0
         registry.outage = None
         pipeline.wait()
-    assert [pipeline.value(f"SELECT total FROM {name}") for name in written] == [3 * amount, 3 * amount, 3]
-    assert pipeline.query("SELECT stream, array_agg(kafka_offset ORDER BY 1) AS at FROM dead_letters GROUP BY 1 ORDER BY 1") == [
-        {"stream": name, "at": [1, 2, 3]} for name in written
+    assert [pipeline.value(f"SELECT total FROM {name}") for name in written] == [
+        3 * amount,
+        3 * amount,
+        3,
     ]
+    assert pipeline.query(
+        "SELECT stream, array_agg(kafka_offset ORDER BY kafka_offset) AS at "
+        "FROM dead_letters GROUP BY 1 ORDER BY 1"
+    ) == [{"stream": name, "at": [1, 2, 3]} for name in written]
 
 
 def test_a_format_without_a_registry_says_what_to_set():

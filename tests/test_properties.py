@@ -6,8 +6,6 @@ from collections import Counter, defaultdict
 from datetime import UTC, datetime, time, timedelta
 from decimal import Decimal
 from fractions import Fraction
-from itertools import pairwise
-from typing import Literal
 from zoneinfo import ZoneInfo
 
 from hypothesis import given, settings
@@ -17,12 +15,9 @@ from inorder.schemas import (
     Count,
     Event,
     Hopping,
-    If,
-    Latest,
     Max,
     Mean,
     Min,
-    State,
     Stream,
     Sum,
     Totals,
@@ -36,7 +31,14 @@ from inorder.sinks.prune import prune
 from tests import oracle
 from tests.direct import PARTITIONS, Direct
 from tests.events import START, event, traffic
-from tests.machines import Step, assert_machine, machine_stream, random_moves, random_steps, run_machine
+from tests.machines import (
+    Step,
+    assert_machine,
+    machine_stream,
+    random_moves,
+    random_steps,
+    run_machine,
+)
 from tests.pipeline import fresh_settings
 
 seeds = st.integers(0, 2**32)
@@ -56,6 +58,9 @@ def scatter(rng, direct, stream, events):
             direct.flush()
         if rng.random() < 0.2:
             direct.roll_up()
+        if rng.random() < 0.1:  # so that repeats reach the sink
+            direct.flush()
+            direct.declare(*direct.streams.values())
     direct.flush()
 
 
@@ -92,6 +97,7 @@ def test_random_machines_through_repair_prune_and_forget(
         check()
         cut = START + timedelta(seconds=span / 5)
         prune(direct.db, stream, cut)
+        direct.declare(stream)
         is_recent = lambda e: oracle.moment(e["event_time"]) >= cut  # noqa: E731
         more = list(filter(is_recent, random_steps(rng, count // 2, span)))
         scatter(rng, direct, stream, more + events)
@@ -99,6 +105,7 @@ def test_random_machines_through_repair_prune_and_forget(
         check(cut)
         gone = [e["event_id"] for e in filter(is_recent, events) if rng.random() < 0.3]
         forget(direct.db, stream, stream.columns["event_id"], gone or [str(uuid.UUID(int=0))])
+        direct.declare(stream)  # new processors, which remember no repeats
         direct.apply(stream, events)
         events = [e for e in events if e["event_id"] not in gone]
         check(cut)

@@ -26,7 +26,9 @@ class Timeline:
     """A processor whose clock starts at second 1,000."""
 
     def __init__(self, window=TUMBLING, grace=SECOND):
-        self.processor = Processor(friend_calls, Decoder(friend_calls), (window, grace), "t", {0: 0, 1: 0})
+        self.processor = Processor(
+            friend_calls, Decoder(friend_calls), (window, grace), "t", {0: 0, 1: 0}
+        )
         self.ends, self.batches, self.values = {0: 0, 1: 0}, [], []
 
     def feed(self, *events, at=1000, partition=0, behind=()):
@@ -44,7 +46,11 @@ class Timeline:
         fetch = Fetch(now, records if values else None, dict(self.ends), behind)
         self.values = [output.value for output in self.processor.step(fetch)]
         self.batches = list(map(batches.decode, self.values))
-        return [(time - START) / SECOND for frame in self.frames(batches.EVENTS) for time in frame["event_time"]]
+        return [
+            (time - START) / SECOND
+            for frame in self.frames(batches.EVENTS)
+            for time in frame["event_time"]
+        ]
 
     def frames(self, name):
         return [batch.frames[name] for batch in self.batches if name in batch.frames]
@@ -119,7 +125,9 @@ def test_the_position_is_the_lowest_offset_still_held():
 
 def test_a_full_buffer_releases_its_oldest_events():
     timeline = Timeline(Tumbling(900 * SECOND))
-    timeline.processor.buffer = ReorderBuffer(Tumbling(900 * SECOND), SECOND, ["event_time"], limit=20_000)
+    timeline.processor.buffer = ReorderBuffer(
+        Tumbling(900 * SECOND), SECOND, ["event_time"], limit=20_000
+    )
     times = random.Random(0).sample(range(800), 200)
     left = timeline.feed(*times)
     assert left

@@ -25,6 +25,7 @@ def test_after_a_prune_totals_and_state_stand_and_old_events_never_count_twice(m
         direct.apply(streams[name], events)
         for horizon in START + timedelta(seconds=100), cut, START:
             prune(direct.db, streams[name], horizon)
+        direct.declare(*streams.values())  # new processors, which remember no repeats
         direct.apply(streams[name], events)
     assert oracle.stored(direct) == expected
     assert direct.query("SELECT DISTINCT kind FROM dead_letters") == [{"kind": "pruned"}]
@@ -47,7 +48,11 @@ def mentions(tables, text):
     """The relations, private ones too, in which `text` stands."""
     names = tables.query("SELECT tablename FROM pg_tables WHERE schemaname = current_schema()")
     search = "SELECT count(*) FROM {} AS t WHERE strpos(t::text, %s) + strpos(t::text, %s) > 0"
-    return [n["tablename"] for n in names if tables.value(search.format(n["tablename"]), text, text.encode().hex())]
+    return [
+        n["tablename"]
+        for n in names
+        if tables.value(search.format(n["tablename"]), text, text.encode().hex())
+    ]
 
 
 @pytest.mark.real_kafka
@@ -56,7 +61,9 @@ def test_a_forgotten_customer_leaves_no_trace_even_after_a_replay(pipeline):
     theirs = {
         "reservations": [booking(900, 1, "cancel", "koduki"), booking(5, "own", user_id="koduki")],
         "friend_calls": [call(5, "f1", "koduki")],
-        "user_activity": [activity(5, "koduki", kind, name="K") for kind in ("named", "friend_added")],
+        "user_activity": [
+            activity(5, "koduki", kind, name="K") for kind in ("named", "friend_added")
+        ],
     }
     bad = [booking(0, 2, "?", "koduki"), as_record(booking(0, 2, user_id="koduki"))[:-1]]
     others_bad = booking(0, "koduki-fan", "?")
@@ -66,7 +73,10 @@ def test_a_forgotten_customer_leaves_no_trace_even_after_a_replay(pipeline):
     pipeline.drain()
     pipeline.publish("reservations", [booking(6, "in-flight", user_id="koduki")])
 
-    assert pipeline.cli("forget", "--key", "user_id=koduki", "--key", "caller_id=koduki").returncode == 0
+    assert (
+        pipeline.cli("forget", "--key", "user_id=koduki", "--key", "caller_id=koduki").returncode
+        == 0
+    )
     publish_traffic(pipeline, theirs)
     assert pipeline.cli("recover", "reservations", "--from-start").returncode == 0
     with pipeline.running():
@@ -82,14 +92,21 @@ def test_a_forgotten_customer_leaves_no_trace_even_after_a_replay(pipeline):
 
 def test_forgetting_reaches_what_pruning_kept(make_direct):
     direct = make_direct(stream := bundled.user_activity)
-    events = [activity(0, user, kind, name="N") for user in ("koduki", "stays") for kind in ("named", "friend_added")]
+    events = [
+        activity(0, user, kind, name="N")
+        for user in ("koduki", "stays")
+        for kind in ("named", "friend_added")
+    ]
     direct.apply(stream, events)
     prune(direct.db, stream, START + timedelta(days=1))
     direct.now = int(datetime.now(UTC).timestamp() * 1e6) - 60_000_000
     forget(direct.db, stream, stream.columns["user_id"], ["koduki"])
+    direct.declare(stream)
     direct.apply(stream, events[:2])
     assert mentions(direct, "koduki") == direct.differences() == []
-    assert direct.query("SELECT user_id, friends FROM users NATURAL JOIN friend_counts") == [{"user_id": "stays", "friends": 1}]
+    assert direct.query("SELECT user_id, friends FROM users NATURAL JOIN friend_counts") == [
+        {"user_id": "stays", "friends": 1}
+    ]
 
 
 def test_a_bad_deploys_events_are_retracted_by_id(make_direct, tmp_path):
@@ -99,7 +116,13 @@ def test_a_bad_deploys_events_are_retracted_by_id(make_direct, tmp_path):
     (ids := tmp_path / "ids.txt").write_text("".join(f"{e['event_id'].upper()}\r\n" for e in wrong))
     forgot = direct.cli("forget", "--event-ids", ids, "--stream", "reservations")
     assert "forgot 2 events" in forgot.stdout
+    direct.declare(stream)
     direct.apply(stream, wrong)
-    assert direct.query("SELECT reservation_id, status FROM reservations") == [{"reservation_id": "1", "status": "registered"}]
+    assert direct.query("SELECT reservation_id, status FROM reservations") == [
+        {"reservation_id": "1", "status": "registered"}
+    ]
     assert direct.value("SELECT events FROM reservation_actions_1m") == 1
-    assert "event_id is uuid" in direct.cli("forget", "--event-id", "x", "--stream", "reservations").stderr
+    assert (
+        "event_id is uuid"
+        in direct.cli("forget", "--event-id", "x", "--stream", "reservations").stderr
+    )

@@ -69,6 +69,7 @@ CREATE TABLE dead_letters (
     payload bytea,
     UNIQUE (kafka_offset, partition, topic_id, stream)
 );
+CREATE INDEX _dead_letters_by_stream ON dead_letters (stream, id);
 
 CREATE TABLE anomalies (
     stream text NOT NULL,
