@@ -16,11 +16,14 @@ if TYPE_CHECKING:
 @log_format_option
 @with_settings()
 def api(settings: "Settings", host: str, port: int, log_format: str) -> None:
-    """Serve the HTTP API and the dashboard."""
-    import uvicorn
+    """Serve the HTTP API and the dashboard.
 
-    from inorder.api.app import create_app
+    Any address but loopback needs INORDER_READ_TOKEN, INORDER_WRITE_TOKEN or both.
+    """
+    from inorder.api.access import Access
+    from inorder.api.server import serve
     from inorder.cli.logs import set_up_logs
 
+    access = Access.load()
     set_up_logs(log_format)
-    uvicorn.run(create_app(settings), host=host, port=port, access_log=False, log_config=None)
+    serve(settings, access, host, port)

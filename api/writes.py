@@ -1,0 +1,113 @@
+"""`POST /streams/{stream}/events`."""
+
+import logging
+import time
+from datetime import UTC, datetime
+from functools import partial
+from typing import Any
+
+from fastapi import Request, Response
+
+from inorder.api.access import Access
+from inorder.api.applying import APPLY_TIMEOUT_S, Applier, as_records, database_time
+from inorder.api.backend import Backend
+from inorder.api.intake import IDEMPOTENCY_KEY, MAX_BODY_BYTES, Batch, Intake
+from inorder.api.problems import RefusedError, invalid
+from inorder.api.wire import json_response
+from inorder.processors.records import Records
+from inorder.producers.timeline import TICK
+from inorder.schemas import InorderError, Stream
+
+MAX_KEY_LENGTH = 255
+
+log = logging.getLogger("inorder.api")
+
+
+class Writer:
+    """One stream's route. It reads the request itself: FastAPI's injection would halve its rate."""
+
+    def __init__(self, backend: Backend, access: Access, stream: Stream[Any]) -> None:
+        self._backend, self._access, self.stream = backend, access, stream
+        self.intake = Intake(stream, backend.settings.namespace)
+        self.applier = Applier(stream)
+        self._next_stamp = datetime.now(UTC)
+
+    async def post(self, request: Request) -> Response:
+        self._access.check(request, "write")
+        wait, key = _wants_applied(request), _idempotency_key(request)
+        body = await _body(request)
+        if wait:
+            batch = await self._stamped_by_database(body, key)
+        else:
+            now = max(datetime.now(UTC), self._next_stamp)
+            batch = self.intake.read(body, key, now)
+            self._next_stamp = now + TICK * len(batch.records)
+        by_position = self.intake.id is None
+        topic_id = await self._backend.topic_id(self.stream) if wait or by_position else ""
+        receipts = await self._backend.producer.send_records(self.stream, batch.records)
+        if not topic_id:
+            return json_response({"ids": batch.ids}, 202)
+        records = as_records(topic_id, batch.records, receipts)
+        if by_position:
+            batch.ids.extend(self.applier.decoder.decode(records).events["event_id"])
+        return await self._apply(batch, records) if wait else json_response({"ids": batch.ids}, 202)
+
+    async def _stamped_by_database(self, body: bytes, key: str | None) -> Batch:
+        try:
+            now = await self._backend.run(database_time, APPLY_TIMEOUT_S)
+        except InorderError:
+            batch = self.intake.read(body, key, datetime.now(UTC))
+            if any(record.stamped for record in batch.records):
+                raise  # a time from this replica's clock could sort before an earlier call's
+            return batch
+        return self.intake.read(body, key, now)
+
+    async def _apply(self, batch: Batch, records: Records) -> Response:
+        deadline = time.monotonic() + APPLY_TIMEOUT_S
+        work = partial(self.applier.apply, records=records, deadline=deadline)
+        try:
+            applied = await self._backend.run(work, APPLY_TIMEOUT_S)
+        except Exception as error:  # Kafka has the events, so no failure here may look like a loss
+            foreseen = isinstance(error, InorderError)
+            log.warning("Published but not applied: %s", error, exc_info=not foreseen)
+            cause = error if foreseen else "see the API's log."
+            detail = f"Published, but not applied yet: {cause}"
+            return json_response({"ids": batch.ids, "detail": detail}, 202)
+        for index, reason in applied.refusals.items():
+            refusal = invalid(reason, reason.partition(":")[0], batch.place(index), 409)
+            refusal.facts |= {"ids": batch.ids, "refused": list(applied.refusals)}
+            raise refusal
+        return json_response({"ids": batch.ids, "state": applied.state})
+
+
+def _wants_applied(request: Request) -> bool:
+    if not request.scope["query_string"]:
+        return False
+    for name, value in request.query_params.multi_items():
+        if (name, value) != ("wait", "applied"):
+            raise invalid(f"{name}: the only query here is wait=applied", name)
+    return "wait" in request.query_params
+
+
+def _idempotency_key(request: Request) -> str | None:
+    key = request.headers.get(IDEMPOTENCY_KEY)
+    if key is not None and not 0 < len(key) <= MAX_KEY_LENGTH:
+        problem = f"{IDEMPOTENCY_KEY}: must have 1 to {MAX_KEY_LENGTH} characters"
+        raise invalid(problem, IDEMPOTENCY_KEY)
+    return key
+
+
+async def _body(request: Request) -> bytes:
+    # No page can send this type to another origin without a preflight, which we never grant.
+    media_type = request.headers.get("content-type", "").partition(";")[0]
+    if media_type.strip().lower() != "application/json":
+        raise RefusedError(415, "Send JSON, with `Content-Type: application/json`.")
+    chunks, size = [], 0
+    if int(request.headers.get("content-length", 0)) <= MAX_BODY_BYTES:
+        async for chunk in request.stream():
+            chunks.append(chunk)
+            if (size := size + len(chunk)) > MAX_BODY_BYTES:
+                break
+        else:
+            return b"".join(chunks)
+    raise RefusedError(413, f"The body is over {MAX_BODY_BYTES:,} bytes; send fewer events.")
