@@ -1,0 +1,85 @@
+// Talks to the API: tokens, errors, and polling that rests while the tab is hidden.
+
+import { $ } from "./dom.js";
+
+const RETRY_S = 5;
+const TIMEOUT_MS = 30_000;
+let asking = null;
+
+/** The answer's JSON text and headers. Asks for a token, as often as the API refuses one. */
+export async function request(path, { body, signal } = {}) {
+  const right = body ? "write" : "read";
+  for (;;) {
+    const token = sessionStorage.getItem(right) ?? sessionStorage.getItem("read");
+    const { response, text } = await send(path, token, body, signal);
+    if (response.ok) return { text, headers: response.headers };
+    if (response.status !== 401 && !(response.status === 403 && token)) throw new Error(reason(response, text));
+    const replaced = (sessionStorage.getItem(right) ?? sessionStorage.getItem("read")) !== token;
+    if (!replaced) await (asking ??= askForToken(right).finally(() => (asking = null)));
+  }
+}
+
+export const get = async (path, options) => JSON.parse((await request(path, options)).text);
+
+/** Read `path` whenever the API has a new reading, until `signal` aborts. */
+export async function poll(path, signal, show, fail, leastS = 1) {
+  let shown = null;
+  while (!signal.aborted) {
+    let pause = RETRY_S;
+    try {
+      const { text, headers } = await request(path, { signal });
+      if (text !== shown && !signal.aborted) show(JSON.parse((shown = text)));
+      pause = +headers.get("Refresh-After") + 0.1;
+    } catch (error) {
+      shown = null;
+      if (!signal.aborted) fail(error);
+    }
+    await new Promise((resolve) => setTimeout(resolve, 1000 * Math.max(pause, leastS)));
+    await visible();
+  }
+}
+
+export async function visible() {
+  while (document.hidden) {
+    await new Promise((resolve) => document.addEventListener("visibilitychange", resolve, { once: true }));
+  }
+}
+
+async function send(path, token, body, signal) {
+  const headers = token ? { Authorization: `Bearer ${token}` } : {};
+  const options = body
+    ? { method: "POST", body: JSON.stringify(body), headers: { ...headers, "Content-Type": "application/json" } }
+    : { headers, signal: AbortSignal.any([AbortSignal.timeout(TIMEOUT_MS), ...(signal ? [signal] : [])]) };
+  try {
+    const response = await fetch(`dashboard/${path}`, options);
+    return { response, text: await response.text() };
+  } catch {
+    throw new Error("The API does not answer; check that `inorder api` runs.");
+  }
+}
+
+function reason(response, text) {
+  const { detail } = response.headers.get("Content-Type")?.includes("json") ? JSON.parse(text) : {};
+  return typeof detail === "string" ? detail : `The API answered ${response.status}; see its log.`;
+}
+
+function askForToken(right) {
+  const dialog = $("#sign-in");
+  const form = $("form", dialog);
+  const refused = sessionStorage.getItem(right) ? "That token was refused. " : "";
+  $("h2", dialog).textContent = `A ${right} token is needed`;
+  $("p", dialog).textContent = `${refused}Enter INORDER_${right.toUpperCase()}_TOKEN. It stays in this tab.`;
+  form.reset();
+  form.cancel.hidden = right === "read";
+  dialog.showModal();
+  return new Promise((resolve, reject) => {
+    form.cancel.onclick = () => dialog.close();
+    dialog.onclose = () => dialog.open || reject(new Error(`That needs a ${right} token.`));
+    form.onsubmit = (event) => {
+      event.preventDefault();
+      sessionStorage.setItem(right, form.token.value.trim());
+      resolve();
+      dialog.close();
+    };
+  });
+}
