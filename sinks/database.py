@@ -166,7 +166,8 @@ def connection_parameters(settings: Settings) -> dict[str, Any]:
         if at and ("@" in login or "/" in login):
             raise psycopg.ProgrammingError
         given = conninfo_to_dict(url)
-        if not set(str(given.get("port", ""))) <= set("0123456789,"):
+        host, port = str(given.get("host", "")), str(given.get("port", ""))
+        if "@" in host[1:] or not set(port) <= set("0123456789,"):
             raise psycopg.ProgrammingError
     except psycopg.ProgrammingError:
         raise InorderError(

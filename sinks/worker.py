@@ -27,6 +27,7 @@ from inorder.sinks.upkeep import Upkeep
 MAX_BYTES = 12 << 20
 """Of decoded batches in one round of transactions."""
 IDLE_S = 0.25
+CONFIRM_S = 3
 CAREFUL_S = 10
 """How long after meeting a repeat a sink looks for more before it copies."""
 
@@ -66,6 +67,7 @@ class Sink:
         self._offsets: dict[str, dict[int, Offset]] = {}
         self._careful_until: dict[str, float] = {}
         self._said_at: dict[str, float] = {}
+        self._confirm_due = 0.0
 
     def run(self, stop: threading.Event) -> None:
         while not stop.is_set():
@@ -94,6 +96,16 @@ class Sink:
             self._start()
         for topic, received in deliveries.items():
             self._apply(topic, received)
+        if self._reader.reading and time.monotonic() >= self._confirm_due:
+            self._confirm_offsets()
+
+    def _confirm_offsets(self) -> None:
+        """A restore must be noticed even if no further batch arrives."""
+        self._confirm_due = time.monotonic() + CONFIRM_S
+        with self._db.transaction():
+            stored = {t: progress.offsets(self._db, s.name) for t, s in self._streams.items()}
+        if any(stored[t].get(p) != self._offsets[t][p] for t, p in self._reader.assigned):
+            raise MovedError("The stored offsets have moved.")
 
     def _receive(self) -> dict[str, list[Delivery]]:
         deliveries: dict[str, list[Delivery]] = {}

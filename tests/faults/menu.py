@@ -157,9 +157,9 @@ MENU = {
     "processor": _OF_WORKERS,
     "sink": _OF_WORKERS
     | {kill_in_copy: 2, freeze_in_copy: 2, lose_commit: 2, lose_commit_answer: 2},
-    "postgres": {None: 6, stop_postgres: 4, crash_postgres: 4, restore_postgres: 1},
+    "postgres": {None: 3, stop_postgres: 5, crash_postgres: 5, restore_postgres: 1},
     "kafka": {
-        None: 8,
+        None: 6,
         crash_broker: 2,
         stop_broker: 1,
         freeze_broker: 2,

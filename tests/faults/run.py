@@ -13,7 +13,7 @@ from tests.faults import menu, oracle
 from tests.faults.crew import BrokenPromiseError, Crew
 from tests.faults.load import Publisher, Traffic
 
-ROUND_S = 10
+ROUND_S = 13
 """A guess, by which the load is spread over the run."""
 EVENT_TIME_PER_ROUND_S = 600
 STALLED_AFTER_S = 180
