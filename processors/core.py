@@ -11,8 +11,8 @@ from inorder.processors.frames import names
 from inorder.processors.packing import Piece, pack_events, pack_rejects
 from inorder.processors.records import Records
 from inorder.processors.reorder import ALWAYS, ReorderBuffer
-from inorder.processors.repeats import RecentRecords
-from inorder.schemas import Record, Stream
+from inorder.processors.repeats import RecentEvents
+from inorder.schemas import Stream
 from inorder.schemas.windows import Window
 
 HEARTBEAT = 5_000_000
@@ -53,8 +53,7 @@ class Processor:
     ) -> None:
         self._stream, self._decoder, self.topic_id = stream, decoder, topic_id
         self.buffer = ReorderBuffer(*reorder, names(stream.order))
-        # Equal bytes are different events where the record's position is the ID.
-        self._recent = None if stream.id is Record.POSITION else RecentRecords()
+        self._recent = RecentEvents(list(stream.columns))
         self._read, self._published = dict(starts), dict(starts)
         self._heartbeat_due = ALWAYS
         self._repeats = 0
@@ -65,7 +64,9 @@ class Processor:
         pieces = self._take(fetch.records, fetch.now) if fetch.records else []
         self._read.update(fetch.positions)
         if (released := self.buffer.release(fetch.now, fetch.behind)) is not None:
-            pieces += pack_events(released, self._stream.totals_over(None))
+            events = self._recent.admit(released)
+            self._repeats += released.height - events.height
+            pieces += pack_events(events, self._stream.totals_over(None))
         by_partition: dict[int, list[dict[str, bytes]]] = {p: [] for p in self._read}
         for partition, frames in pieces:
             by_partition[partition].append(frames)
@@ -84,13 +85,8 @@ class Processor:
 
     def _take(self, records: Records, now: int) -> list[Piece]:
         decoded = self._decoder.decode(records)
-        events = decoded.events
-        if self._recent:
-            events = events.filter(self._recent.admit(decoded.values)) if events.height else events
-            self._repeats += decoded.events.height - events.height
-        if events.height:
-            size = int(events.estimated_size()) + 16 * events.width * events.height
-            self._lateness = lateness.added(self._lateness, self.buffer.add(events, size, now))
+        if decoded.events.height:
+            self._lateness = lateness.added(self._lateness, self.buffer.add(decoded.events, now))
         return list(pack_rejects(decoded.rejects)) if decoded.rejects.height else []
 
     def _output(

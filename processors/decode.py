@@ -26,6 +26,7 @@ REJECTS = {
     "reason": pl.String(),
     "payload": pl.Binary(),
 }
+_AT_ONCE = 2_000  # Python objects for this many records stay in the CPU's cache
 _LAST_EPOCH_SECOND = 20_000_000_000  # pydantic reads larger numbers as milliseconds
 _AHEAD = (
     "event_time: is more than an hour ahead of the record's timestamp; check the sender's clock"
@@ -35,8 +36,6 @@ _AHEAD = (
 @dataclass(frozen=True)
 class Decoded:
     events: pl.DataFrame
-    values: Sequence[Any]
-    """The record behind each event."""
     rejects: pl.DataFrame
 
 
@@ -51,6 +50,11 @@ class Decoder:
         essentials = {"event_id": stream.id, "event_time": stream.time}
         paths = {name: name for name in stream.columns} | essentials
         self._paths = {name: path for name, path in paths.items() if isinstance(path, str)}
+        kinds = {name: stream.columns[name].kind for name in self._paths}
+        self._stored_as = {
+            name: pl.String() if kind in (Kind.TIME, Kind.DATE) else frames.dtype(kind)
+            for name, kind in kinds.items()
+        }
         self._layout = frames.no_events(stream).columns
 
     def decode(self, records: Records, now: datetime | None = None) -> Decoded:
@@ -62,25 +66,44 @@ class Decoder:
         reasons = dict.fromkeys(ahead.to_list(), _AHEAD) | reasons
         events, values = events.select(self._layout), records.values
         if not reasons:
-            return Decoded(events, values, pl.DataFrame(schema=REJECTS))
+            return Decoded(events, pl.DataFrame(schema=REJECTS))
         bad = sorted(reasons)
         rejects = records.places[bad].with_columns(
             pl.Series("reason", [reasons[index] for index in bad], pl.String),
             pl.Series("payload", [values[index] for index in bad], pl.Binary),
         )
         good = [index for index in range(len(values)) if index not in reasons]
-        return Decoded(events[good], [values[i] for i in good], rejects.select(list(REJECTS)))
+        return Decoded(events[good], rejects.select(list(REJECTS)))
 
     def validate(self, values: Sequence[Any]) -> tuple[pl.DataFrame, dict[int, str]]:
         """A row of fields for each value, and by index the reasons why some are all null."""
-        rows = self._quick_rows(values)
         reasons: dict[int, str] = {}
-        self._ask_the_model([i for i, row in enumerate(rows) if row is None], values, rows, reasons)
-        frame, impossible = self._frame(rows)
-        if impossible:  # such as 30 February, which has the shape of a date
-            self._ask_the_model(impossible, values, rows, reasons)
-            frame, _ = self._frame(rows)
+        starts = range(0, max(len(values), 1), _AT_ONCE)
+        text = pl.concat((self._stored(values, at, reasons) for at in starts), rechunk=True)
+        frame = self._parsed(text)
+        if frame.null_count().row(0) != text.null_count().row(0):
+            # Such as 30 February, which has the shape of a date. Only the model can say why not.
+            lost = pl.DataFrame([s.is_null() != text[s.name].is_null() for s in frame])
+            for index in lost.select(pl.arg_where(pl.any_horizontal(pl.all()))).to_series():
+                self._ask_the_model(values, index, reasons)
+            frame = frame.select(
+                pl.when(~pl.int_range(pl.len()).is_in(list(reasons))).then(pl.all())
+            )
         return frame, reasons
+
+    def _stored(self, values: Sequence[Any], at: int, reasons: dict[int, str]) -> pl.DataFrame:
+        """The stored values of a few records from `at` on, with dates and times still as text."""
+        rows = self._quick_rows(values[at : at + _AT_ONCE])
+        if None in rows:
+            rows = [
+                row or self._ask_the_model(values, at + n, reasons) for n, row in enumerate(rows)
+            ]
+        return pl.DataFrame(
+            [
+                pl.Series(name, list(map(itemgetter(path), rows)), self._stored_as[name])
+                for name, path in self._paths.items()
+            ]
+        )
 
     def _quick_rows(self, values: Sequence[Any]) -> list[Any]:
         """None stands for each record that the shortcut cannot vouch for."""
@@ -93,48 +116,42 @@ class Decoder:
                 rows.extend(pending)
             except Exception:
                 rows.append(None)
-        for index in self._unusual(values):
-            rows[index] = None
+        present = list(filter(None, values))
+        if self._is_unusual(b" ".join(present)):
+            rows = [
+                row and (None if self._is_unusual(v) else row)
+                for row, v in zip(rows, values, strict=True)
+            ]
+        if max(map(len, present), default=0) > MAX_KEY_BYTES:
+            rows = [row if row and self._fits(row) else None for row in rows]
         return rows
 
-    def _unusual(self, values: Sequence[Any]) -> list[int]:
-        """The records that may hold a NUL, an over-long value or a number that a float rounds."""
-        raw = pl.Series(values=values, dtype=pl.Binary)
-        unusual = raw.bin.contains(b"\\u0000") | (raw.bin.size() > MAX_KEY_BYTES)
-        if self._reader.has_decimals:
-            text = pl.Series(
-                [(value or b"").decode("latin-1") for value in values], dtype=pl.String
-            )
-            unusual |= text.str.contains(LONG_NUMBER.pattern.decode())
-        indexes: list[int] = unusual.arg_true().to_list()
-        return indexes
+    def _is_unusual(self, text: bytes) -> bool:
+        """Whether JSON may hold a NUL, or a decimal that a float would round."""
+        return b"\\u0000" in text or (self._reader.has_decimals and _has_long_number(text))
 
-    def _ask_the_model(
-        self, indexes: list[int], values: Sequence[Any], rows: list[Any], reasons: dict[int, str]
-    ) -> None:
-        blank = dict.fromkeys(self._paths.values())
-        for index in indexes:
-            value = values[index]
-            try:
-                row = self._reader.read(self._unframe(value) if self._unframe and value else value)
-                rows[index] = row | {
-                    self._paths[n]: row[n] for n in self._paths.keys() & _ESSENTIALS
-                }
-            except InvalidEventError as error:
-                rows[index], reasons[index] = blank, str(error)
+    def _fits(self, row: Row) -> bool:
+        try:
+            self._reader.check_size({name: row[path] for name, path in self._paths.items()})
+        except InvalidEventError:
+            return False
+        return True
 
-    def _frame(self, rows: list[Row]) -> tuple[pl.DataFrame, list[int]]:
-        columns, impossible = [], []
-        for name, path in self._paths.items():
-            kind, values = self._stream.columns[name].kind, list(map(itemgetter(path), rows))
-            if kind not in (Kind.TIME, Kind.DATE):
-                columns.append(pl.Series(name, values, frames.dtype(kind)))
-                continue
-            text = pl.Series(name, values, pl.String)
-            columns.append(parsed := _times(text) if kind is Kind.TIME else text.str.to_date("%F"))
-            if parsed.null_count() > text.null_count():
-                impossible += (parsed.is_null() & text.is_not_null()).arg_true().to_list()
-        return pl.DataFrame(columns), impossible
+    def _ask_the_model(self, values: Sequence[Any], index: int, reasons: dict[int, str]) -> Row:
+        value = values[index]
+        try:
+            row = self._reader.read(self._unframe(value) if self._unframe and value else value)
+        except InvalidEventError as error:
+            reasons[index] = str(error)
+            return dict.fromkeys(self._paths.values())
+        return {path: row[name] for name, path in self._paths.items()}
+
+    def _parsed(self, text: pl.DataFrame) -> pl.DataFrame:
+        parsers = {Kind.TIME: _times, Kind.DATE: lambda dates: dates.str.to_date("%F")}
+        kinds = {name: self._stream.columns[name].kind for name in text.columns}
+        return text.with_columns(
+            parsers[kind](text[name]) for name, kind in kinds.items() if kind in parsers
+        )
 
     def _supplied(self, topic_id: str) -> list[pl.Expr]:
         supplied = [pl.lit(False).alias(LATE)]
@@ -147,7 +164,12 @@ class Decoder:
         return supplied
 
 
-_ESSENTIALS = {"event_id", "event_time"}
+def _has_long_number(text: bytes) -> bool:
+    if len(text) < 10_000:
+        return LONG_NUMBER.search(text) is not None
+    return bool(
+        pl.Series([text.decode("latin-1")]).str.contains(LONG_NUMBER.pattern.decode()).item()
+    )
 
 
 def _times(text: pl.Series) -> pl.Series:

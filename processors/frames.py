@@ -66,3 +66,8 @@ def matching(frame: pl.DataFrame, where: Filter) -> pl.DataFrame:
 def among(frame: pl.DataFrame, values: pl.Series) -> pl.Series:
     """Which rows have one of `values` in the column of that name."""
     return frame[values.name].is_in(values.implode())
+
+
+def weight(frame: pl.DataFrame) -> int:
+    """Roughly the bytes that a frame takes. Polars leaves out the 16 that locate each string."""
+    return int(frame.estimated_size()) + 16 * frame.dtypes.count(pl.String) * frame.height

@@ -11,7 +11,7 @@ from datetime import timedelta
 import polars as pl
 
 from inorder.processors import lateness
-from inorder.processors.frames import LATE, OFFSET, PARTITION, RECEIVED
+from inorder.processors.frames import LATE, OFFSET, PARTITION, RECEIVED, weight
 from inorder.schemas.windows import Window, micros
 
 MAX_BYTES = 64 << 20
@@ -48,8 +48,8 @@ class ReorderBuffer:
         self._late: list[pl.DataFrame] = []
         self.size = 0
 
-    def add(self, events: pl.DataFrame, size: int, now: int) -> list[int]:
-        """Take events of `size` bytes, in arrival order. Returns their lateness histogram."""
+    def add(self, events: pl.DataFrame, now: int) -> list[int]:
+        """Take events in arrival order. Returns their lateness histogram."""
         self._lane(events.select(pl.col(PARTITION).max()).item())
         # A time ahead of the clock must not close windows that others are still filling.
         clock = pl.col(RECEIVED).to_physical().clip(upper_bound=now)
@@ -65,10 +65,8 @@ class ReorderBuffer:
         behind = events.drop_in_place("_newest") - events["event_time"].to_physical()
         if events[LATE].any():
             self._late.append(events.filter(LATE))
-            size -= size * self._late[-1].height // events.height
             events = events.filter(~pl.col(LATE))
         self._hold(events)
-        self.size += size
         return lateness.histogram(behind)
 
     def release(self, now: int, behind: Collection[int] = ()) -> pl.DataFrame | None:
@@ -85,7 +83,11 @@ class ReorderBuffer:
         leaving, self._late = self._late, []
         if overdue or full or any(lane.time < lane.released_before for lane in self._lanes):
             leaving.append(self._take(overdue, full, now))
-        return pl.concat(leaving).drop(_DUE).sort(self._order) if leaving else None
+        return (
+            pl.concat(leaving).drop(_DUE).sort(self._order, maintain_order=True)
+            if leaving
+            else None
+        )
 
     def lowest_offset(self, partition: int) -> int:
         """The lowest offset still held after a `release`, or `NEVER`."""
@@ -116,12 +118,10 @@ class ReorderBuffer:
         if full:
             leaves |= _TIME.quantile(0.5, "lower").over(PARTITION) >= _TIME
         mask = held.select(leaves).to_series()
-        staying = held.filter(~mask)
-        self.size = self.size * staying.height // held.height
-        self._held = []
+        self._held, self.size = [], 0
         for lane in self._lanes:
             lane.time = lane.due = lane.offset = NEVER
-        self._hold(staying)
+        self._hold(held.filter(~mask))
         return held.filter(mask)
 
     def _release_through(self, events: pl.DataFrame, time: pl.Expr, cap: int = NEVER) -> None:
@@ -135,6 +135,7 @@ class ReorderBuffer:
         if len(self._held) >= 256:  # a trickle under a long window must not pile up tiny frames
             self._held = [pl.concat(self._held, rechunk=True)]
         self._held.append(events)
+        self.size += weight(events)
         least = events.group_by(PARTITION).agg(_TIME.min(), pl.min(_DUE), pl.min(OFFSET))
         for partition, time, due, offset in least.iter_rows():
             lane = self._lanes[partition]

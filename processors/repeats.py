@@ -1,24 +1,50 @@
-"""Drops recent exact repeats, which spares the sink its slower path. The sink catches the rest."""
+"""Drops recent exact repeats, which spares the sink its slower path. The sink catches the rest.
+
+A repeat has its twin's time, so it either leaves the reorder buffer together with it or is late.
+Only late events are therefore looked for among those that left before.
+"""
 
 from collections.abc import Sequence
 
-MAX_BYTES = 16 << 20
-_OVERHEAD = 64  # what Python spends on keeping one record
+import polars as pl
+
+from inorder.processors.frames import LATE, among, weight
+
+MAX_BYTES = 24 << 20
 
 
-class RecentRecords:
-    """Remembers between one and two times `limit` bytes of the newest records."""
+class RecentEvents:
+    """Remembers about `limit` bytes of the events that were released last."""
 
-    def __init__(self, limit: int = MAX_BYTES) -> None:
-        self._limit = limit
-        self._young: set[bytes] = set()
-        self._old: set[bytes] = set()
-        self._size = 0
+    def __init__(self, columns: Sequence[str], limit: int = MAX_BYTES) -> None:
+        self._columns, self._limit = list(columns), limit
+        self._frames: list[tuple[pl.DataFrame, int]] = []
 
-    def admit(self, values: Sequence[bytes]) -> list[bool]:
-        """For each value, whether it is the first of its kind."""
-        if self._size > self._limit:
-            self._old, self._young, self._size = self._young, set(), 0
-        self._size += sum(map(len, values)) + _OVERHEAD * len(values)
-        old, young, remember = self._old, self._young, self._young.add
-        return [not (v in young or v in old or remember(v)) for v in values]
+    def admit(self, released: pl.DataFrame) -> pl.DataFrame:
+        """The sorted events of a release, less the repeats."""
+        ids = released["event_id"]
+        suspect = (ids == ids.shift()).fill_null(False)
+        suspect = suspect | suspect.shift(-1, fill_value=False) | released[LATE]
+        if suspect.any():
+            suspects = released.select(self._columns).filter(suspect)
+            seen = self._seen_at(released["event_time"].filter(released[LATE]))
+            events = pl.concat([*seen, suspects]).to_struct()
+            is_first = events.is_first_distinct().tail(suspects.height)
+            released = released.filter((~suspect).scatter(suspect.arg_true(), is_first))
+        self._remember(released.select(self._columns))
+        return released
+
+    def _seen_at(self, times: pl.Series) -> list[pl.DataFrame]:
+        if times.is_empty() or not self._frames:
+            return []
+        recent = pl.concat(frame for frame, _ in self._frames)
+        return [recent.filter(among(recent, times))]
+
+    def _remember(self, events: pl.DataFrame) -> None:
+        frames = self._frames
+        frames.append((events, weight(events)))
+        while len(frames) > 1 and frames[-2][1] + frames[-1][1] < self._limit // 16:
+            (last, size), (before, more) = frames.pop(), frames.pop()  # few frames search quickly
+            frames.append((pl.concat([before, last], rechunk=True), size + more))
+        while len(frames) > 1 and sum(size for _, size in frames) > self._limit:
+            del frames[0]

@@ -28,6 +28,9 @@ _EPOCH = core_schema.chain_schema(
     ]
 )
 _TIME = core_schema.union_schema([_RFC_3339, _EPOCH], mode="left_to_right")
+_DECIMAL = core_schema.str_schema(
+    pattern=r"^-?(0|[1-9][0-9]{0,40})(\.[0-9]{1,40})?$", coerce_numbers_to_str=True
+)
 _BOUNDS = {
     Kind.INTEGER: core_schema.int_schema(ge=-MAX_INTEGER, le=MAX_INTEGER),
     Kind.FLOAT: core_schema.float_schema(allow_inf_nan=False),
@@ -78,6 +81,8 @@ def _narrow(schema: Any, column: Column, zone: str | None, essential: bool) -> A
             return _UUID
         case "datetime", Kind.TIME if constraints in ({}, {"tz_constraint": "aware"}):
             return _TIME
+        case "decimal", Kind.DECIMAL if not constraints:
+            return _DECIMAL
         case ("int", Kind.INTEGER) | ("float", Kind.FLOAT):
             return core_schema.chain_schema([schema, _BOUNDS[column.kind]])
         case "bool", Kind.BOOLEAN:

@@ -71,8 +71,10 @@ def _decimal(value: Any) -> str:
     number = Decimal(value)
     if not number.is_finite():
         raise ValueError("is not a finite number")
-    text = str(number)
-    if len(text) > MAX_DECIMAL_DIGITS or abs(number.adjusted()) > MAX_DECIMAL_DIGITS:
+    if (
+        abs(number.adjusted()) > MAX_DECIMAL_DIGITS
+        or len(text := f"{number:f}") > MAX_DECIMAL_DIGITS
+    ):
         raise ValueError(f"has more than {MAX_DECIMAL_DIGITS:,} digits")
     return text
 

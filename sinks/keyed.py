@@ -104,9 +104,13 @@ class KeyedWriter:
 
     def _with_anomalies(self, since: pl.DataFrame) -> pl.Series:
         """The keys with an anomaly that one of the new events may come before."""
-        given, arrays = as_rows(since, [self._table.key, _SINCE], first=2)
-        query = statement("keys_with_anomalies_since", given=given, **self._names)
-        return read(self._db, [self._table.key], query, self._table.name, *arrays).to_series()
+        table = self._table
+        query = statement("last_anomalies", key_type=table.key.kind, **self._names)
+        parameters = table.name, *as_rows(since, [table.key])[1], since[_SINCE.name].min()
+        last = read(self._db, [table.key, Column("_last", Kind.TIME)], query, *parameters)
+        return last.join(since, on=self._key).filter(pl.col("_last") >= pl.col(_SINCE.name))[
+            self._key
+        ]
 
     def _refold(self, since: pl.DataFrame) -> pl.DataFrame:
         """Each key's row according to its history, which has changed from `_since` on."""

@@ -269,9 +269,14 @@ times = st.from_regex(
 )
 changes = st.dictionaries(st.sampled_from(list(Everything.model_fields)), json_values, max_size=1)
 records = st.builds(
-    lambda time, ref, change: as_record(event(order="o", tags=[], seen=time, ref=ref) | change),
+    lambda time, ref, amount, change: as_record(
+        event(order="o", tags=[], seen=time, ref=ref, amount=amount) | change
+    ),
     times,
     st.uuids().map(str) | st.uuids().map(lambda u: u.hex.upper()),
+    st.sampled_from(
+        [5, 5.0, -0.0, 19.9, 1e-7, 1e22, True, "0.0000001", "007", "1.50", "1_0", " 1"]
+    ),
     changes,
 )
 

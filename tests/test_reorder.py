@@ -12,7 +12,7 @@ from inorder.processors.core import Fetch, Processor
 from inorder.processors.decode import Decoder
 from inorder.processors.records import Records
 from inorder.processors.reorder import ReorderBuffer
-from inorder.processors.repeats import RecentRecords
+from inorder.processors.repeats import RecentEvents
 from inorder.schemas import Hopping, InorderError, Tumbling
 from inorder.schemas.bundled import friend_calls
 from tests.events import START, call
@@ -142,14 +142,19 @@ def test_recent_exact_repeats_are_dropped_and_counted_but_bad_records_never_are(
     assert timeline.feed(event, event, b"bad", b"bad", event, 6) == [1]
     assert sum(batch.header.repeats for batch in timeline.batches) == 2
     assert pl.concat(timeline.frames(batches.REJECTS))["kafka_offset"].to_list() == [2, 3]
+    assert timeline.feed(event, event | {"friend": "another"}) == [1]
+    assert timeline.frames(batches.EVENTS)[0]["friend"].to_list() == ["another"]
 
 
 def test_the_memory_of_repeats_is_bounded():
-    recent = RecentRecords(limit=1_000)
-    assert recent.admit([b"first", b"first"]) == [True, False]
-    for number in range(100):
-        recent.admit([b"%d" % number])
-    assert recent.admit([b"99", b"first"]) == [False, True]
+    recent = RecentEvents(["event_id", "event_time"], limit=500)
+
+    def admitted(*ids):
+        late = pl.DataFrame({"event_id": ids, "event_time": ids, "released_late": True})
+        return recent.admit(late)["event_id"].to_list()
+
+    assert [admitted(number) for number in range(100)] == [[number] for number in range(100)]
+    assert admitted(0, 99) == [0]
 
 
 def test_batches_fit_a_message_and_only_the_last_moves_the_position():

@@ -51,7 +51,9 @@ WHERE NOT EXISTS (
     SELECT FROM dead_letters AS letter
     WHERE (letter.kafka_offset, letter.partition, letter.topic_id, letter.stream)
         = (given.kafka_offset, given.kafka_partition, $2, $1)
+    OFFSET 0
 ) AND NOT EXISTS (
     SELECT FROM _forgotten
     WHERE stream = $1 AND field = '_place' AND digest = _place($2, kafka_partition, kafka_offset)
+    OFFSET 0
 );

@@ -10,10 +10,11 @@ WHERE ({stored_fields}) IS DISTINCT FROM ({given_fields})
 
 -- name: forgotten_lines
 SELECT given._line
-FROM {given} JOIN _forgotten AS forgotten
-    ON forgotten.stream = $1 AND forgotten.field = $2
-    AND forgotten.digest = _digest(given.{field}::text)
-WHERE given.received_at <= forgotten.received_through;
+FROM {given}
+WHERE given.received_at <= (
+    SELECT received_through FROM _forgotten AS forgotten
+    WHERE (forgotten.stream, forgotten.field, forgotten.digest) = ($1, $2, _digest(given.{field}::text))
+);
 
 -- name: add_dead_letters
 INSERT INTO dead_letters
@@ -23,6 +24,7 @@ FROM {given}
 WHERE NOT EXISTS (
     SELECT FROM _forgotten
     WHERE stream = $1 AND field = '_place' AND digest = _place($3, kafka_partition, kafka_offset)
+    OFFSET 0
 )
 ON CONFLICT DO NOTHING;
 

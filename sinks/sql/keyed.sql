@@ -1,3 +1,5 @@
+-- OFFSET 0 keeps a subquery a look-up for each given key, however small its table is thought to be.
+
 -- name: upsert_newest
 INSERT INTO {table} AS stored ({columns})
 SELECT * FROM {given}
@@ -15,13 +17,10 @@ WHERE stored.{key} = given.{key} AND ({stored_columns}) IS DISTINCT FROM ({given
 -- name: delete_rows
 DELETE FROM {table} AS stored USING {given} WHERE stored.{key} = given.{key};
 
--- name: keys_with_anomalies_since
-SELECT given.{key} FROM {given}
-WHERE EXISTS (SELECT FROM anomalies WHERE table_name = $1) AND EXISTS (
-    SELECT FROM anomalies AS anomaly
-    WHERE anomaly.table_name = $1 AND anomaly.key = given.{key}::text
-        AND anomaly.event_time >= given._since
-);
+-- name: last_anomalies
+SELECT key::{key_type} AS {key}, max(event_time) AS _last FROM anomalies
+WHERE table_name = $1 AND key = ANY($2::text[]) AND event_time >= $3
+GROUP BY anomalies.key;
 
 -- name: drop_checkpoints_since
 DELETE FROM {checkpoints} AS checkpoint USING {given}
@@ -29,12 +28,16 @@ WHERE checkpoint.{key} = given.{key} AND NOT checkpoint._pinned
     AND checkpoint._through >= coalesce(given._since, '-infinity');
 
 -- name: drop_anomalies_since_checkpoint
-DELETE FROM anomalies AS anomaly USING {given}
-WHERE anomaly.table_name = $1 AND anomaly.key = given.{key}::text
-    AND anomaly.event_time > (
-        SELECT coalesce(max(_through), '-infinity') FROM {checkpoints} AS checkpoint
-        WHERE checkpoint.{key} = given.{key}
-    );
+DELETE FROM anomalies WHERE ctid = ANY(ARRAY(
+    SELECT found.ctid FROM {given}, LATERAL (
+        SELECT ctid FROM anomalies AS anomaly
+        WHERE anomaly.table_name = $1 AND anomaly.key = given.{key}::text AND anomaly.event_time > (
+            SELECT coalesce(max(_through), '-infinity') FROM {checkpoints} AS checkpoint
+            WHERE checkpoint.{key} = given.{key}
+        )
+        OFFSET 0
+    ) AS found
+));
 
 -- name: timeline_of_keys
 -- Each key's newest checkpoint, then the events that follow it.
@@ -49,6 +52,7 @@ UNION ALL
 SELECT line.* FROM _start, LATERAL (
     SELECT {event_line} FROM {history}
     WHERE {key} = _key AND event_time > coalesce(_through, '-infinity') AND {condition}
+    OFFSET 0
 ) AS line
 ORDER BY {order};
 
