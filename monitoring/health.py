@@ -6,10 +6,9 @@ from collections.abc import Iterable
 from typing import Any
 from wsgiref.simple_server import WSGIRequestHandler, make_server
 
-from prometheus_client import make_wsgi_app
+from prometheus_client import Gauge, make_wsgi_app
 from prometheus_client.exposition import ThreadingWSGIServer
 
-from inorder.monitoring.metrics import READY
 from inorder.schemas import InorderError
 
 STALLED_AFTER_S = 300
@@ -34,7 +33,6 @@ class Pulse:
 
 
 PULSE = Pulse()
-READY.set_function(PULSE.is_ready)
 
 
 class _Quiet(WSGIRequestHandler):
@@ -43,6 +41,9 @@ class _Quiet(WSGIRequestHandler):
 
 
 def serve_health(host: str, port: int) -> None:
+    """Once in a process. The gauge is made here so that the API, which is no worker, lacks it."""
+    ready = Gauge("inorder_worker_ready", "1 while the worker reaches the services that it needs.")
+    ready.set_function(PULSE.is_ready)
     metrics, checks = make_wsgi_app(), {"/healthz": PULSE.is_alive, "/readyz": PULSE.is_ready}
 
     def app(request: dict[str, Any], respond: Any) -> Iterable[bytes]:

@@ -12,4 +12,3 @@ OUTCOMES = Counter(
 TRANSACTION_SECONDS = Histogram(
     "inorder_sink_transaction_seconds", "Time to apply one round of batches.", ["stream"]
 )
-READY = Gauge("inorder_worker_ready", "1 while the worker reaches the services that it needs.")

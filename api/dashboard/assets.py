@@ -10,6 +10,7 @@ from pathlib import Path, PurePath
 from fastapi import APIRouter, HTTPException, Request, Response
 
 # Plotly adds empty <style> elements and fills them through the CSSOM; this is the hash of nothing.
+# The policy does refuse the style sheet of its maps, which we do not draw.
 _EMPTY = "'sha256-47DEQpj8HBSa+/TImW+5JCeuQeRkm5NMpJWZG3hSuFU='"
 _HEADERS = {
     "Content-Security-Policy": (
@@ -21,8 +22,12 @@ _HEADERS = {
     "Cache-Control": "no-cache",
     "Vary": "Accept-Encoding",
 }
-_TYPES = {".html": "text/html", ".css": "text/css", ".js": "text/javascript"}
-_TYPES[".svg"] = "image/svg+xml"
+_TYPES = {
+    ".html": "text/html",
+    ".css": "text/css",
+    ".js": "text/javascript",
+    ".svg": "image/svg+xml",
+}
 _PLOTLY = "plotly.min.js"
 _OURS = {file.name: file for file in (files(__package__) / "static").iterdir()}
 

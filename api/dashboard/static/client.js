@@ -1,7 +1,9 @@
 // Talks to the API: tokens, errors, and polling that rests while the tab is hidden.
 
 import { $ } from "./dom.js";
+import { clock } from "./format.js";
 
+const LIVE_S = 15;
 const RETRY_S = 5;
 const TIMEOUT_MS = 30_000;
 let asking = null;
@@ -21,8 +23,11 @@ export async function request(path, { body, signal } = {}) {
 
 export const get = async (path, options) => JSON.parse((await request(path, options)).text);
 
-/** Read `path` whenever the API has a new reading, until `signal` aborts. */
-export async function poll(path, signal, show, fail, leastS = 1) {
+/**
+ * Read `path` whenever the API has a new reading, until `signal` aborts. A reading that the API
+ * means to keep for long is dated in the headings of `sections`.
+ */
+export async function poll(path, signal, { show, fail, sections = [], leastS = 1 }) {
   let shown = null;
   while (!signal.aborted) {
     let pause = RETRY_S;
@@ -30,6 +35,9 @@ export async function poll(path, signal, show, fail, leastS = 1) {
       const { text, headers } = await request(path, { signal });
       if (text !== shown && !signal.aborted) show(JSON.parse((shown = text)));
       pause = +headers.get("Refresh-After") + 0.1;
+      const age = +headers.get("Age");
+      const date = age + pause > LIVE_S ? `as of ${clock(Date.now() - 1000 * age)}` : "";
+      for (const section of sections) $("h2", section).dataset.date = date;
     } catch (error) {
       shown = null;
       if (!signal.aborted) fail(error);

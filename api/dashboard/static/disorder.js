@@ -6,7 +6,8 @@ import { clock, count, duration, flag, local, percent, plural, sum } from "./for
 
 export const TONES = { "in time": "blue", late: "amber", repaired: "pink" };
 const MEANINGS = { "in time": "in time", late: "late", repaired: "late, and its key repaired" };
-const BUCKET = 2 ** (1 / 8); // from a bucket's start to its end
+const BARS_PER_DOUBLING = 4;
+const BAR = 2 ** (1 / BARS_PER_DOUBLING); // from a bar's start to its end
 
 /** `follow(field, key)` is called when a point is clicked. */
 export function showArrivals(panel, { events, field, one_in, newest }, follow) {
@@ -64,20 +65,20 @@ function usualRange(times) {
 
 export function showLateness(panel, { buckets, advice }, status, period) {
   const events = sum(buckets.map(([, found]) => found));
-  const behind = buckets.filter(([end]) => end > 0);
+  const behind = widened(buckets.filter(([end]) => end > 0));
   if (!events) return panel.empty(`No events in the last ${period}.`);
   if (!behind.length) return panel.empty(`None of ${plural(events, "event")} in the last ${period} arrived out of order.`);
   const { window_s, hop_s, grace_s } = status?.reorder ?? {};
   const [sure, hold] = [window_s - hop_s + grace_s, window_s + grace_s];
   const least = Math.min(behind[0][0], sure || Infinity, hold || Infinity) / 1.5;
   const most = Math.max(behind.at(-1)[0], hold || 0, 10 * least) * 1.5;
-  const tone = (end) => (!status ? "grey" : end <= sure ? "blue" : end / BUCKET < hold ? "teal" : "amber");
+  const tone = (end) => (!status ? "grey" : end <= sure ? "blue" : end / BAR < hold ? "teal" : "amber");
   let within = events - sum(behind.map(([, found]) => found));
   const bars = {
     type: "bar",
-    x: behind.map(([end]) => Math.log10(end / Math.sqrt(BUCKET))),
+    x: behind.map(([end]) => Math.log10(end / Math.sqrt(BAR))),
     y: behind.map(([, found]) => found),
-    width: 0.85 * Math.log10(BUCKET),
+    width: 0.85 * Math.log10(BAR),
     marker: { color: behind.map(([end]) => colour(tone(end))), line: { width: 0 } },
     hovertext: behind.map(([end, found]) => label(
       `${plural(found, "event")} about ${duration(end)} behind`,
@@ -86,7 +87,7 @@ export function showLateness(panel, { buckets, advice }, status, period) {
   };
   const place = (seconds) => Math.log10(Math.max(seconds, least));
   const marks = advice.filter((each) => each.grace_s).map(({ share, grace_s }, index) => ({
-    type: "line", yref: "paper", x0: place(grace_s), x1: place(grace_s), y0: 0, y1: 0.9 - 0.1 * index,
+    type: "line", yref: "paper", x0: place(grace_s), x1: place(grace_s), y0: 0, y1: 0.78 + 0.1 * index,
     line: { color: colour("text"), width: 1, dash: "dot" },
     label: { text: percent(share, 1), textposition: "end", textangle: 0, yanchor: "bottom", font: { color: colour("text") } },
   }));
@@ -107,11 +108,17 @@ export function showLateness(panel, { buckets, advice }, status, period) {
     },
     status && legend([["blue", "always in time"], ["teal", "in time or late, by its place in the window"], ["amber", "late"]]),
     note(`${percent(sum(bars.y), events)} of ${plural(events, "event")} arrived out of order.`),
-    ...advice.map(advised),
+    el("div.advice", advice.map(advised)),
   );
 }
 
+/** Two buckets to a bar. Their ends come rounded to microseconds. */
+function widened(buckets) {
+  const bars = Map.groupBy(buckets, ([end]) => Math.ceil(Math.log2(1000 * end) * BARS_PER_DOUBLING - 0.1));
+  return [...bars].map(([bar, own]) => [BAR ** bar / 1000, sum(own.map(([, found]) => found))]);
+}
+
 function advised({ share, window_s, grace_s }) {
-  const settings = grace_s === null ? "more than the longest grace, a day" : el("code", `--window ${flag(window_s)} --grace ${flag(grace_s)}`);
-  return note(`To order ${percent(share, 1)}: `, settings);
+  const settings = grace_s === null ? "more than the longest grace, a day" : `window ${flag(window_s)}, grace ${flag(grace_s)}`;
+  return el("p", `To order ${percent(share, 1)}: `, el("b", settings));
 }

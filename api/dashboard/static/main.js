@@ -21,7 +21,7 @@ let totalsPanels = [];
 let watching = new AbortController();
 let following = new AbortController();
 
-function alert(...messages) {
+function announce(...messages) {
   if ($("#alerts").textContent === messages.join("").replaceAll("`", "")) return; // or it is read out again
   $("#alerts").replaceChildren(...messages.map((message) => el("p.alert", prose(message))));
 }
@@ -66,24 +66,31 @@ function watch(isNewStream = false) {
   watchOverview(signal);
   const { arrivals, dead, anomalies } = panels;
   const goTo = (field, key) => (location.hash = link({ field, key }));
-  poll(path("arrivals"), signal, (data) => showArrivals(arrivals, data, goTo), failing(arrivals));
+  poll(path("arrivals"), signal, filling([arrivals], (data) => showArrivals(arrivals, data, goTo)));
   const showRejects = (data) => {
     $("#retry-all").hidden = !data.dead_letters.length;
     showDeadLetters(dead, data.dead_letters, retry);
     showAnomalies(anomalies, data, (field, key) => link({ field, key }));
   };
-  poll(path("rejects"), signal, showRejects, failing(dead, anomalies));
+  poll(path("rejects"), signal, filling([dead, anomalies], showRejects));
   for (const panel of totalsPanels) {
     const query = { table: panel.table, measure: $("select", panel.card).value };
-    poll(path("totals", query), signal, (data) => showTotals(panel, data), failing(panel));
+    poll(path("totals", query), signal, filling([panel], (data) => showTotals(panel, data)));
   }
 }
 
-const failing = (...failed) => (error) => failed.forEach((panel) => panel.fail(error));
+function filling(filled, show, forget = () => {}) {
+  const fail = (error) => {
+    forget();
+    filled.forEach((panel) => panel.fail(error));
+  };
+  return { show, fail, sections: filled.map(({ card }) => card) };
+}
+
 const unknown = (answer, ...ids) => ids.forEach((id) => tile(id, "", answer));
 
 function clear(stream) {
-  alert();
+  announce();
   unknown("…", "pace", "freshness", "rejected", "fit");
   Object.values(panels).forEach((panel) => panel.reset());
   $("#retried").value = "";
@@ -107,6 +114,7 @@ function watchOverview(signal) {
   let status, activity, histogram;
   const counts = () => activity && showCounts(activity, status, period);
   const marked = () => {
+    if (activity) showLag(lag, activity, status);
     if (activity) showDelay(delay, activity, status, period);
     if (histogram) showLateness(lateness, histogram, status, period);
   };
@@ -117,7 +125,7 @@ function watchOverview(signal) {
       if (!isShown) return;
       const isSameWindow = JSON.stringify(found.reorder) === JSON.stringify(status?.reorder);
       showStatus((status = found));
-      alert(...found.problems);
+      announce(...found.problems);
       counts();
       if (!isSameWindow) marked();
     };
@@ -125,25 +133,25 @@ function watchOverview(signal) {
       [tab.className, tab.title] = ["bad", error.message];
       if (!isShown) return;
       unknown("Not known", "pace", "freshness");
-      alert(error.message);
+      announce(error.message);
     };
-    poll(path("status", {}, tab.text), signal, show, fail, isShown ? 1 : OTHER_STREAMS_S);
+    poll(path("status", {}, tab.text), signal, { show, fail, leastS: isShown ? 1 : OTHER_STREAMS_S });
   }
   const showActivity = (found) => {
     showThroughput(throughput, (activity = found), period);
-    showLag(lag, activity);
+    showLag(lag, activity, status);
     showDelay(delay, activity, status, period);
     counts();
   };
-  poll(path("activity", query), signal, showActivity, (error) => {
+  const forgetActivity = () => {
     activity = null;
     unknown("Not known", "rejected", "fit");
-    failing(throughput, lag, delay)(error);
-  });
-  poll(path("lateness", query), signal, (found) => showLateness(lateness, (histogram = found), status, period), (error) => {
-    histogram = null;
-    lateness.fail(error);
-  });
+  };
+  const series = filling([throughput, lag, delay], showActivity, forgetActivity);
+  series.sections.push($("#rejected"), $("#fit"));
+  poll(path("activity", query), signal, series);
+  const showHistogram = (found) => showLateness(lateness, (histogram = found), status, period);
+  poll(path("lateness", query), signal, filling([lateness], showHistogram, () => (histogram = null)));
 }
 
 async function follow() {
@@ -198,7 +206,7 @@ async function start() {
     streams = found.streams;
     $("#namespace").textContent = found.namespace === "inorder" ? "" : found.namespace;
   } catch (error) {
-    alert(error.message);
+    announce(error.message);
     return setTimeout(start, 3000);
   }
   $("#streams").append(...streams.map(({ name }) => el("a", name)));

@@ -29,12 +29,12 @@ export function showStatus(status) {
     lag ? `${count(lag.processor)} unread or in the window, ${count(lag.sink)} at the sinks` : "The lag is not known",
     `${plural(status.processors, "processor")}, ${plural(status.sinks, "sink")}`,
   );
-  const deltas = `${counted(status.unrolled_deltas)} deltas to roll up`;
+  const deltas = `Deltas to roll up: ${counted(status.unrolled_deltas)}`;
   if (!status.complete_through) return tile("freshness", "", "Not known yet", "Not every partition has been read", deltas);
   const through = Date.parse(status.complete_through);
   const behind = Math.max(0, Math.round((Date.parse(status.at) - through) / 1000));
   const isStale = behind > reorder.window_s + reorder.grace_s + FRESH_WITHIN_S;
-  tile("freshness", isStale ? "warn" : "", `${duration(behind)} behind`, `Complete through ${clock(through)}, bar late events`, deltas);
+  tile("freshness", isStale ? "warn" : "", `${duration(behind)} behind`, `Complete through ${clock(through)}`, deltas);
 }
 
 export function showCounts(activity, status, period) {
@@ -43,7 +43,7 @@ export function showCounts(activity, status, period) {
     "rejected",
     dead ? "warn" : "",
     dead ? `${count(dead)} in ${period}` : `None in ${period}`,
-    status ? `Stored: ${counted(status.dead_letters)} dead, ${counted(status.anomalies)} anomalous` : "",
+    status ? `Stored: dead letters ${counted(status.dead_letters)}, anomalies ${counted(status.anomalies)}` : "",
     `${plural(repeated, "repeat")} recognised and skipped`,
   );
   const { window_s, hop_s, grace_s } = status?.reorder ?? {};
@@ -77,8 +77,11 @@ export function showThroughput(panel, activity, period) {
   draw(panel, bars, { barmode: "stack", bargap: 0.25, xaxis: span(activity) }, legend(rates));
 }
 
-export function showLag(panel, activity) {
-  const { processor_lag, sink_lag, backlog } = activity;
+export function showLag(panel, activity, status) {
+  const { backlog } = activity;
+  const toNow = (samples, now) => samples.with(-1, samples.at(-1) ?? now ?? null);
+  const processor_lag = toNow(activity.processor_lag, status?.lag?.processor);
+  const sink_lag = toNow(activity.sink_lag, status?.lag?.sink);
   if (processor_lag.every((records) => records === null)) return panel.empty("No lag has been sampled yet.");
   const stages = [["teal", "processors", processor_lag], ["violet", "sinks", sink_lag]];
   const bars = stack(activity, stages, (step) => stages.map(([, name, each]) => `${count(each[step] ?? 0)} at the ${name}`));
