@@ -10,7 +10,7 @@ import polars as pl
 
 from inorder.processors.frames import LATE, among, weight
 
-MAX_BYTES = 24 << 20
+MAX_BYTES = 16 << 20
 
 
 class RecentEvents:

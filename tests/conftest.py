@@ -1,6 +1,10 @@
 """Fixtures. All tests share one Kafka and one PostgreSQL, each in a namespace of its own."""
 
+import tempfile
 from contextlib import ExitStack
+from dataclasses import asdict
+from functools import cache
+from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck
@@ -8,7 +12,9 @@ from hypothesis import settings as hypothesis_settings
 
 from tests.direct import Direct
 from tests.pipeline import Pipeline, fresh_settings
-from tests.services import provide_services
+from tests.services import Endpoints, provide_services
+
+NO_REAL_KAFKA = "Apache Kafka could not be fetched, so an in-memory broker stands in for it"
 
 hypothesis_settings.register_profile(
     "seeded",
@@ -20,17 +26,35 @@ hypothesis_settings.register_profile(
 hypothesis_settings.load_profile("seeded")
 
 
+@cache
+def shared_services(config):
+    """Started once, by the process that runs the tests or, under xdist, hands them out."""
+    stack = ExitStack()
+    config.add_cleanup(stack.close)
+    folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="inorder-tests-")))
+    provided = stack.enter_context(provide_services(folder))
+    if not provided.real_kafka:
+        config.issue_config_time_warning(UserWarning(NO_REAL_KAFKA), stacklevel=1)
+    return provided
+
+
+@pytest.hookimpl(optionalhook=True)
+def pytest_configure_node(node):
+    node.workerinput["services"] = asdict(shared_services(node.config))
+
+
 @pytest.fixture(scope="session")
-def services(tmp_path_factory):
-    with provide_services(tmp_path_factory.mktemp("services")) as provided:
-        yield provided
+def services(pytestconfig):
+    if given := getattr(pytestconfig, "workerinput", None):
+        return Endpoints(**given["services"])
+    return shared_services(pytestconfig)
 
 
 @pytest.fixture(autouse=True)
 def _skip_without_real_kafka(request):
     wanted = request.node.get_closest_marker("real_kafka")
     if wanted and not request.getfixturevalue("services").real_kafka:
-        pytest.skip("Apache Kafka could not be fetched")
+        pytest.skip(NO_REAL_KAFKA)
 
 
 @pytest.fixture

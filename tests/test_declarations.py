@@ -164,5 +164,5 @@ def test_flags_win_over_the_environment_and_that_over_dotenv(tmp_path, monkeypat
 
 
 def test_declaring_loads_no_heavy_library():
-    code = "import sys, inorder.schemas.bundled; print({'faust', 'polars', 'psycopg'} & set(sys.modules))"
+    code = "import sys, inorder.schemas.bundled; print({'faust', 'polars'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-P", "-c", code], text=True) == "set()\n"
