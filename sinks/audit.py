@@ -8,7 +8,7 @@ from inorder.schemas.keyed import KeyedTable
 from inorder.schemas.totals import TotalsTable
 from inorder.sinks import registry, relations, totals, totals_sql
 from inorder.sinks.database import Database
-from inorder.sinks.expected import Advance, Expected, stage_keyed, stored_anomalies
+from inorder.sinks.expected import Advance, Expected, anomalies_in, stage_keyed
 from inorder.sinks.registry import Gate
 from inorder.sinks.statements import condition, quote
 
@@ -47,7 +47,7 @@ class Report:
 def audit(db: Database, stream: Stream[Any], advance: Advance = lambda _: None) -> Report:
     """Each list in the report shows at most `SHOWN` rows, with the count of all."""
     with db.transaction(snapshot=True):
-        gate = registry.enter(db, stream)
+        gate = registry.observe(db, stream)
         staged = {t: stage_keyed(db, stream, t, advance) for t in stream.keyed.values()}
         found = [d for table, rows in staged.items() for d in _check_keyed(db, gate, table, rows)]
         for table in stream.totals.values():
@@ -61,7 +61,7 @@ def _check_keyed(
     db: Database, gate: Gate, table: KeyedTable, expected: Expected
 ) -> list[Difference]:
     rows = f"TABLE {expected.rows}", f"TABLE {quote(table.name)}"
-    anomalies = f"TABLE {expected.anomalies}", stored_anomalies(table, gate)
+    anomalies = [anomalies_in(r, table, gate) for r in (expected.anomalies, "anomalies")]
     return [
         _compare(db, table.name, table.name, list(table.columns), *rows),
         _compare(db, "anomalies", table.name, _ANOMALY_COLUMNS, *anomalies),

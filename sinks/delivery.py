@@ -72,7 +72,7 @@ def deliver(
                 )
         counts = total.counts()
         counts["repeated"] += sum(batch.header.repeats for batch in batches)
-        if any(counts.values()):
+        if any(counts.values()) or any(batch.header.lateness for batch in batches):
             _count(db, stream, min(moved), batches, counts, backlog)
     for outcome, count in counts.items():
         OUTCOMES.labels(stream.name, outcome).inc(count)

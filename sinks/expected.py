@@ -54,8 +54,11 @@ def stage_query(db: Database, name: str, query: str) -> str:
     return staged
 
 
-def stored_anomalies(table: KeyedTable, gate: Gate) -> str:
-    """A query for the stored anomalies that the history can still account for."""
+def anomalies_in(relation: str, table: KeyedTable, gate: Gate) -> str:
+    """A query for the table's anomalies that a pruned history can still account for."""
     return statement(
-        "anomalies_of", table=literal(table.name), horizon=literal(gate.horizon or "-infinity")
+        "anomalies_of",
+        relation=relation,
+        table=literal(table.name),
+        horizon=literal(gate.horizon or "-infinity"),
     )

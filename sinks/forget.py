@@ -61,6 +61,9 @@ def forget(db: Database, stream: Stream[Any], column: Column, values: Sequence[s
         db.use_indexes()
         writers = [_refold(db, stream, table, column, values) for table in stream.keyed.values()]
         for writer, keyed in zip(writers, stream.keyed.values(), strict=True):
+            for over in stream.totals_over(keyed):  # or its rows would still name the erased
+                db.lock(totals.summary_lock(over))
+                totals.roll_up(db, over)
             writer.finish()
             if keyed.key.name == column.name:
                 db.run("erase_changes", keyed.name, values)

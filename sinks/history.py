@@ -73,7 +73,8 @@ def _conflicting(db: Database, stream: Stream[Any], events: pl.DataFrame) -> pl.
     columns = list(stream.columns.values())
     fields = [column for column in columns if column.name != "event_time"]
     given, arrays = as_rows(
-        events.with_row_index(_LINE.name), [_LINE, Column(STAMPED, Kind.BOOLEAN), *columns]
+        events.with_row_index(_LINE.name),
+        [_LINE, Column(STAMPED, Kind.BOOLEAN), *history_columns(stream)],
     )
     differences = (
         f"CASE WHEN {listed([c], 'stored')} IS DISTINCT FROM {listed([c], 'given')} "

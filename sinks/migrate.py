@@ -73,6 +73,7 @@ def _migrate_stream(
     def add_fields() -> None:
         # Apart from the rest, because this locks readers out of the history until the commit.
         for name in current_plan().added_fields:
+            registry.redeclare(db, stream.name)
             column = defined([stream.columns[name]])
             db.execute(f"ALTER TABLE {quote(stream.history)} ADD COLUMN IF NOT EXISTS {column}")
 
@@ -80,7 +81,7 @@ def _migrate_stream(
         plan = current_plan()
         if not plan.steps:
             return
-        registry.pause_writers(db, stream.name)
+        registry.redeclare(db, stream.name)
         if plan.is_new:
             layout.create_history(db, stream)
             begin(stream)

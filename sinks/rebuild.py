@@ -12,7 +12,7 @@ from inorder.schemas.keyed import KeyedTable
 from inorder.schemas.totals import TotalsTable
 from inorder.sinks import registry, relations, totals
 from inorder.sinks.database import Database
-from inorder.sinks.expected import Advance, stage_keyed, stored_anomalies
+from inorder.sinks.expected import Advance, anomalies_in, stage_keyed
 from inorder.sinks.keyed import KeyedWriter
 from inorder.sinks.statements import listed, quote, statement
 from inorder.sinks.transfer import read_chunks
@@ -57,7 +57,7 @@ def _find_wrong_keys(
     """
     files = []
     with db.transaction(snapshot=True):
-        gate = registry.enter(db, stream)
+        gate = registry.observe(db, stream)
         expected = stage_keyed(db, stream, table, advance)
         query = statement(
             "differing_keys",
@@ -66,8 +66,8 @@ def _find_wrong_keys(
             key_type=table.key.kind,
             columns=listed(table.columns.values()),
             expected=expected.rows,
-            expected_anomalies=expected.anomalies,
-            anomalies=stored_anomalies(table, gate),
+            expected_anomalies=anomalies_in(expected.anomalies, table, gate),
+            anomalies=anomalies_in("anomalies", table, gate),
         )
         for number, keys in enumerate(read_chunks(db, [table.key], query)):
             files.append(folder / str(number))

@@ -41,11 +41,22 @@ def pause_writers(db: Database, stream: str) -> None:
     db.lock(f"stream {stream}")
 
 
+def observe(db: Database, stream: Stream[Any]) -> Gate:
+    """`enter` for long work that stores no event. Only `migrate` waits for it, and no sink does."""
+    db.lock(f"declaration {stream.name}", "shared")
+    return check(db, stream)
+
+
 def maintain(db: Database, stream: Stream[Any]) -> Gate:
-    """As `enter`, and keep any other rebuild, prune or forget of the stream waiting."""
-    gate = enter(db, stream)
+    """As `observe`, and keep any other rebuild, prune or forget of the stream waiting."""
     db.lock(f"maintenance {stream.name}")
-    return gate
+    return observe(db, stream)
+
+
+def redeclare(db: Database, stream: str) -> None:
+    """Have the stream to ourselves. Sinks are held up only once all long work has ended."""
+    db.lock(f"declaration {stream}")
+    pause_writers(db, stream)
 
 
 def check(db: Database, stream: Stream[Any]) -> Gate:

@@ -11,11 +11,12 @@ from inorder.processors.core import Fetch, Processor
 from inorder.processors.decode import Decoder
 from inorder.processors.records import Records
 from inorder.schemas import Tumbling
-from inorder.sinks import progress, totals
+from inorder.sinks import progress, registry, totals
 from inorder.sinks.audit import audit
 from inorder.sinks.database import ClashError, Database
 from inorder.sinks.delivery import Delivery, deliver
 from inorder.sinks.migrate import migrate_database
+from inorder.sinks.store import store
 from tests.pipeline import Tables, as_record
 
 PARTITIONS = 3
@@ -101,3 +102,30 @@ class Direct(Tables):
                 deliver(self.db, stream, deliveries, offsets, hopeful=True)
             except ClashError:
                 deliver(self.db, stream, deliveries, offsets, hopeful=False)
+
+
+def write(db, stream, events):
+    """What a sink does within its transaction."""
+    count = len(events)
+    records = Records.of(
+        "source",
+        list(map(as_record, events)),
+        partitions=[0] * count,
+        offsets=range(count),
+        timestamps_ms=[int(NOW.timestamp() * 1000)] * count,
+    )
+    store(db, stream, registry.enter(db, stream), "source", Decoder(stream).decode(records).events)
+
+
+def write_all(settings, stream, batches):
+    with Database(settings, "sink") as db:
+        for events in batches:
+            db.transact(lambda events=events: write(db, stream, events))
+
+
+def waiting(direct):
+    return direct.value(
+        "SELECT count(*) FROM pg_stat_activity "
+        "WHERE wait_event_type = 'Lock' AND application_name = %s",
+        f"inorder sink {direct.settings.namespace}",
+    )

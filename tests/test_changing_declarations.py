@@ -25,6 +25,7 @@ from inorder.schemas import (
 from inorder.sinks import migrate
 from inorder.sinks.prune import prune
 from inorder.sinks.registry import OutdatedError
+from tests.direct import write_all
 from tests.events import START, event
 from tests.pipeline import eventually
 
@@ -70,6 +71,14 @@ def test_a_new_optional_field_and_new_tables_are_filled_from_history(direct):
     assert rows(direct, "coupons") == [("TEN", Decimal("2.5")), (None, Decimal("7.5"))]
     assert [row[:2] for row in rows(direct, "last")] == [("a", None), ("b", None), ("c", "TEN")]
     assert direct.differences() == []
+
+
+def test_a_record_read_again_under_a_newer_model_is_a_repeat(make_direct):
+    direct, events = make_direct(orders()), [order(0, "a", "placed", coupon="TEN")]
+    write_all(direct.settings, orders(), [events])
+    direct.declare(newer := orders(fields={"coupon": (str | None, None)}))
+    write_all(direct.settings, newer, [events])
+    assert direct.query("TABLE dead_letters") == []
 
 
 def test_a_changed_machine_is_folded_again_with_the_totals_over_it(direct):

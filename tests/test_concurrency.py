@@ -7,48 +7,18 @@ from datetime import timedelta
 
 import pytest
 
-from inorder.processors.decode import Decoder
-from inorder.processors.records import Records
 from inorder.schemas import Count, Stream, Totals, bundled
-from inorder.sinks import registry, totals
+from inorder.sinks import totals
 from inorder.sinks.audit import audit
 from inorder.sinks.database import Database
 from inorder.sinks.prune import prune
 from inorder.sinks.rebuild import rebuild
-from inorder.sinks.store import store
-from tests.direct import NOW
+from tests.direct import waiting, write, write_all
 from tests.events import START, call
 from tests.machines import assert_machine, machine_stream, random_moves, random_steps, step
-from tests.pipeline import as_record, eventually
+from tests.pipeline import eventually
 
 PLACE_THEN_PAY = {"new": {"x": ("a", "a")}, "a": {"y": ("b", "b")}, "b": {}}
-
-
-def write(db, stream, events):
-    """What a sink does within its transaction."""
-    count = len(events)
-    records = Records.of(
-        "source",
-        list(map(as_record, events)),
-        partitions=[0] * count,
-        offsets=range(count),
-        timestamps_ms=[int(NOW.timestamp() * 1000)] * count,
-    )
-    store(db, stream, registry.enter(db, stream), "source", Decoder(stream).decode(records).events)
-
-
-def write_all(settings, stream, batches):
-    with Database(settings, "sink") as db:
-        for events in batches:
-            db.transact(lambda events=events: write(db, stream, events))
-
-
-def waiting(direct):
-    return direct.value(
-        "SELECT count(*) FROM pg_stat_activity "
-        "WHERE wait_event_type = 'Lock' AND application_name = %s",
-        f"inorder sink {direct.settings.namespace}",
-    )
 
 
 @pytest.mark.parametrize("first", ["x", "y"])

@@ -7,9 +7,9 @@ import pytest
 from inorder.schemas import InorderError
 from inorder.sinks import changes
 from inorder.sinks.changes import follow
+from tests.direct import waiting, write, write_all
 from tests.machines import machine_stream, step
 from tests.pipeline import eventually
-from tests.test_concurrency import waiting, write, write_all
 
 MOVES = {"new": {"x": ("a", "a")}, "a": {"y": ("b", "b"), "z": ("c", "c")}, "b": {}, "c": {}}
 STREAM = machine_stream(MOVES, feed=True)

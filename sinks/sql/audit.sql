@@ -18,13 +18,15 @@ GROUP BY {columns}
 HAVING sum(_side) <> 0
 UNION
 SELECT key::{key_type} FROM (
-    SELECT *, 1 AS _side FROM {expected_anomalies} UNION ALL SELECT *, -1 FROM ({anomalies}) AS actual
+    SELECT *, 1 AS _side FROM ({expected_anomalies}) AS expected
+    UNION ALL
+    SELECT *, -1 FROM ({anomalies}) AS actual
 ) AS sides
 GROUP BY key, event_id, event_time, event, status, reason
 HAVING sum(_side) <> 0;
 
 -- name: anomalies_of
-SELECT * FROM anomalies WHERE table_name = {table} AND event_time >= {horizon};
+SELECT * FROM {relation} WHERE table_name = {table} AND event_time >= {horizon};
 
 -- name: refused_events
 SELECT count(*) OVER (), key, event, status, reason FROM anomalies

@@ -2,11 +2,16 @@
 SELECT event_id FROM {history} WHERE event_id = ANY($1::{id_type}[]);
 
 -- name: conflicting
--- A time that a server supplied may differ between two tries of one event.
+-- The very record that was stored is no conflict, even if a newer model reads it differently.
+-- Nor is a time that a server supplied anew for a second try.
 SELECT given._line, array_to_string({differences}, ', ') AS _fields
 FROM {given} JOIN {history} AS stored USING (event_id)
-WHERE ({stored_fields}) IS DISTINCT FROM ({given_fields})
-    OR (stored.event_time <> given.event_time AND NOT given._stamped);
+WHERE (stored.received_at, stored.kafka_partition, stored.kafka_offset)
+        <> (given.received_at, given.kafka_partition, given.kafka_offset)
+    AND (
+        ({stored_fields}) IS DISTINCT FROM ({given_fields})
+        OR (stored.event_time <> given.event_time AND NOT given._stamped)
+    );
 
 -- name: forgotten_lines
 SELECT given._line
