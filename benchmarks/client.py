@@ -19,7 +19,7 @@ import click
 import polars as pl
 import psutil
 from confluent_kafka import TopicPartition
-from confluent_kafka.admin import NewTopic  # type: ignore[attr-defined]
+from confluent_kafka.admin import NewTopic
 
 from inorder.broker.clients import Cluster
 from inorder.producers import AsyncProducer, Producer

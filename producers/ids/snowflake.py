@@ -88,6 +88,6 @@ class Snowflake:
         if row[1] >> TIME_BITS:
             raise InorderError("PostgreSQL's clock is past the last Snowflake time, in 2094.")
         self._worker, self._until_ms = row
-        start_ms = self._until_ms - self._length_ms
+        start_ms: int = self._until_ms - self._length_ms
         self._offset_ms = start_ms - self._clock_ns() // 1_000_000
         return start_ms
