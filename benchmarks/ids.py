@@ -34,7 +34,7 @@ Scheme = Callable[[], Any]
 def frozen_schemes(database: str) -> dict[str, Scheme]:
     """Ours, each reading a clock that stands still once `duplicates` has stopped Python's."""
     return {
-        "uuid7": partial(ids.uuid7, nanoseconds=FROZEN_NS),  # its own clock is out of reach
+        "uuid7": partial(ids.uuid7, nanoseconds=FROZEN_NS),  # it reads the clock in Rust
         "uuid4": ids.uuid4,
         "Snowflake": ids.Snowflake(database, clock_ns=lambda: FROZEN_NS),
         "SequenceBlocks": ids.SequenceBlocks(database),

@@ -18,6 +18,8 @@ Shortcut = Callable[[Any, datetime, datetime], tuple[Any, Outgoing] | None]
 Gives the event and its record, or None for whatever it cannot vouch for.
 """
 
+_new = tuple.__new__  # quicker than `Outgoing(...)`
+
 
 @cache
 def shortcut_for(stream: Stream[Any]) -> Shortcut:
@@ -37,18 +39,19 @@ def shortcut_for(stream: Stream[Any]) -> Shortcut:
     def encode(given: Any, floor: datetime, horizon: datetime) -> tuple[Any, Outgoing] | None:
         try:
             event = build(given) if type(given) is dict else given
-            if type(event) is not model or len(event.__dict__) != width:  # a cached property
+            if type(event) is not model or len(fields := event.__dict__) != width:
+                # A subclass, or an instance that holds a cached property.
                 return None
-            value = to_json(fields := event.__dict__)
+            value = to_json(fields)
             row, time = read(value), fields[time_field]
             if len(value) > MAX_KEY_BYTES or time > horizon or value.find(b"\\u0000") >= 0:
                 return None
-            untimed = time_field not in event.__pydantic_fields_set__
+            untimed = time_field not in (given_fields := event.__pydantic_fields_set__)
             if untimed and time <= floor:
                 return None
         except Exception:
             return None
-        stamped = untimed and id_field in event.__pydantic_fields_set__
-        return event, tuple.__new__(Outgoing, (value, key_of(key_fields, row), stamped, 0))
+        stamped = untimed and id_field in given_fields
+        return event, _new(Outgoing, (value, key_of(key_fields, row), stamped, 0))
 
     return encode

@@ -54,4 +54,4 @@ class Staged:
         for _ in range(self._batches):
             rows = pickle.load(self._spool).with_columns(texts.cast(pl.Binary))
             fields = zip(*(column.to_list() for column in rows), repeat(0))
-            yield list(map(tuple.__new__, repeat(Outgoing), fields))  # a third of `Outgoing(...)`
+            yield list(map(tuple.__new__, repeat(Outgoing), fields))  # quicker than `Outgoing(...)`
