@@ -7,7 +7,7 @@ x-inorder: &inorder
     context: .
     target: runtime
   init: true
-  environment:
+  environment: &settings
     INORDER_KAFKA: kafka:19092
     INORDER_DATABASE: postgresql://inorder:${POSTGRES_PASSWORD:-inorder}@postgres:5432/inorder
   depends_on:
@@ -22,7 +22,7 @@ x-worker: &worker
     replicas: 2
   restart: unless-stopped
   stop_grace_period: 30s
-  healthcheck:
+  healthcheck: &healthcheck
     test:
       - CMD
       - python
@@ -32,6 +32,24 @@ x-worker: &worker
     timeout: 5s
     retries: 6
     start_period: 60s
+
+x-api: &api
+  <<: *worker
+  command: inorder api --host 0.0.0.0 --port 8000
+  environment:
+    <<: *settings
+    # Anyone can read these defaults. Set your own before you publish a port beyond loopback.
+    INORDER_READ_TOKEN: ${INORDER_READ_TOKEN:-local-read-token}
+    INORDER_WRITE_TOKEN: ${INORDER_WRITE_TOKEN:-local-write-token}
+  deploy:
+    replicas: 1
+  healthcheck:
+    <<: *healthcheck
+    test:
+      - CMD
+      - python
+      - -c
+      - import urllib.request; urllib.request.urlopen("http://127.0.0.1:8000/readyz", timeout=3)
 
 services:
   kafka:
@@ -93,6 +111,21 @@ services:
   sink:
     <<: *worker
     command: inorder sink --metrics-port 9100
+
+  api-1: *api
+  api-2: *api
+
+  nginx:
+    image: nginx:1.28
+    ports:
+      - 127.0.0.1:${API_PORT:-8000}:8000
+    volumes:
+      - ./deploy/nginx.conf:/etc/nginx/conf.d/default.conf:ro
+    restart: unless-stopped
+    # nginx looks the replicas up once, so it starts again when one of them is replaced.
+    depends_on:
+      api-1: { condition: service_healthy, restart: true }
+      api-2: { condition: service_healthy, restart: true }
 
   demo:
     <<: *inorder

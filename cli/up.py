@@ -1,8 +1,10 @@
 """`inorder up`: a durable local stack in the foreground."""
 
 import dataclasses
+import os
 import shlex
 import signal
+import sys
 import time
 from collections.abc import Sequence
 from contextlib import ExitStack, suppress
@@ -29,15 +31,16 @@ WORKERS = ["processor", "sink"]
     help="Where the data, the logs and the settings are kept.",
 )
 @click.option("--services-only", is_flag=True, help="Run only Kafka and PostgreSQL.")
-def up(folder: Path, services_only: bool) -> None:
-    """Run Kafka, PostgreSQL and the workers on this machine until Ctrl-C.
+@click.option("--no-browser", is_flag=True, help="Do not open the dashboard.")
+def up(folder: Path, services_only: bool, no_browser: bool) -> None:
+    """Run Kafka, PostgreSQL, the workers and the API on this machine until Ctrl-C.
 
     Needs neither Docker nor root, and installs what it lacks. The data is kept for the next run.
     """
     from inorder.schemas.catalog import load_streams
     from inorder.stack.folder import claim, write_private
     from inorder.stack.services import run_services
-    from inorder.stack.workers import command_process, run_workers
+    from inorder.stack.workers import command_process, run_api, run_workers
 
     settings = _pipeline_settings()
     if not services_only:
@@ -53,14 +56,27 @@ def up(folder: Path, services_only: bool) -> None:
         settings = dataclasses.replace(settings, kafka=services.kafka, database=services.database)
         variables = {name: value for name, value in settings.variables().items() if value}
         processes = [server.process for server in (*services.brokers, services.postgres)]
+        url = None
         if not services_only:
             command_process("migrate", variables, logs / "migrate.log").run()
             processes += stack.enter_context(run_workers(WORKERS, variables, logs)).processes
+            api = stack.enter_context(run_api(variables, folder, logs))
+            processes.append(api.process)
+            url = variables["INORDER_API"] = api.url
         stack.callback(click.echo, f"\nStopping. The data stays in {folder}.", err=True)
         stack.callback(env_file.unlink, missing_ok=True)
         write_private(env_file, "".join(f"{k}={shlex.quote(v)}\n" for k, v in variables.items()))
-        click.echo(_welcome(services, env_file, settings.namespace, services_only))
+        click.echo(_welcome(services, env_file, settings.namespace, url))
+        if url and not no_browser:
+            open_in_browser(url)
         _keep_running(processes)
+
+
+def open_in_browser(url: str) -> None:
+    """Only for a person at a desktop: without one, a text browser would take the terminal."""
+    desktop = sys.platform == "darwin" or os.environ.keys() & {"DISPLAY", "WAYLAND_DISPLAY"}
+    if desktop and sys.stdout.isatty():
+        click.launch(url)
 
 
 def _pipeline_settings() -> "Settings":
@@ -74,19 +90,20 @@ def _pipeline_settings() -> "Settings":
     return dataclasses.replace(settings, kafka_properties=properties)
 
 
-def _welcome(services: "Services", env_file: Path, namespace: str, services_only: bool) -> str:
+def _welcome(services: "Services", env_file: Path, namespace: str, url: str | None) -> str:
     psql = shlex.quote(str(services.postgres.bin_folder / "psql"))
-    steps = ["inorder migrate", *(f"inorder {worker} &" for worker in WORKERS)]
+    steps = ["inorder migrate", *(f"inorder {worker} &" for worker in (*WORKERS, "api"))]
     return "\n".join(
         [
             "Ready. Ctrl-C stops it.",
+            *([f"  Dashboard   {url}, which is the HTTP API too"] if url else []),
             f"  Kafka       {services.kafka}",
             f"  PostgreSQL  {services.postgres.address}, schema {namespace}",
             f"  Logs        {env_file.parent / 'logs'}",
             "",
             "Next, in another terminal:",
             f"  set -a; . {shlex.quote(str(env_file.resolve()))}; set +a",
-            *(f"  {step}" for step in steps if services_only),
+            *(f"  {step}" for step in steps if not url),
             "  inorder publish STREAM FILE",
             "  inorder wait",
             f'  {psql} "$INORDER_DATABASE"',

@@ -5,10 +5,12 @@ import shlex
 import sys
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import dataclass
+from http.client import HTTPConnection, HTTPException
 from pathlib import Path
 
+from inorder.stack.folder import LOOPBACK, port_for
 from inorder.stack.process import Process, ProcessError
 
 FIRST_DELAY_S = 1.0
@@ -61,6 +63,29 @@ def run_workers(
             stack.callback(process.stop)
             process.start()
         yield Workers(processes)
+
+
+@dataclass(frozen=True)
+class Api:
+    url: str
+    process: Process
+
+
+@contextmanager
+def run_api(settings: Mapping[str, str], folder: Path, logs: Path) -> Iterator[Api]:
+    """Start `inorder api` on a free loopback port, which `folder` remembers. It is healthy."""
+    port = port_for(folder, "api")
+    with run_workers([f"api --port {port}"], settings, logs) as workers:
+        (process,) = workers.processes
+        process.wait_until(lambda: _is_healthy(port))
+        yield Api(f"http://{LOOPBACK}:{port}", process)
+
+
+def _is_healthy(port: int) -> bool:
+    with suppress(OSError, HTTPException), closing(HTTPConnection(LOOPBACK, port, 2)) as api:
+        api.request("GET", "/healthz")
+        return api.getresponse().status == 200
+    return False
 
 
 class Restarter:

@@ -1,15 +1,18 @@
 """Tokens, web pages on other origins, and the command that serves."""
 
-import signal
 import socket
+import sys
 
+import click
 import httpx2
 import pytest
 
 from inorder.api.access import Access
 from inorder.api.server import listen
+from inorder.cli.up import open_in_browser
 from inorder.schemas import InorderError
-from tests.api import BOOK, READ, WRITE, address_of, bearer, book, client_for
+from inorder.stack.workers import run_api
+from tests.api import BOOK, READ, WRITE, bearer, book, client_for
 from tests.pipeline import Pipeline, fresh_settings
 
 pytestmark = pytest.mark.real_kafka
@@ -112,11 +115,19 @@ def test_taken_port_is_one_line():
         listen("localhost", taken.getsockname()[1], Access())
 
 
-def test_command_serves_on_loopback_quietly_and_stops_cleanly(shared):
-    process = shared.spawn("api --port 0")
-    url = address_of(process)
-    assert url.startswith("http://127.0.0.1:")
-    assert httpx2.post(url + BOOK, json=book(1), trust_env=False).status_code == 202
-    process.send_signal(signal.SIGTERM)
-    assert process.wait(30) == 0
-    assert len(process.tail().splitlines()) == 1
+def test_command_serves_on_loopback_quietly_and_stops_cleanly(shared, tmp_path):
+    with run_api(shared.settings.variables(), tmp_path, tmp_path) as api:
+        assert httpx2.post(api.url + BOOK, json=book(1), trust_env=False).status_code == 202
+    assert api.process.returncode == 0
+    (line,) = api.process.tail().splitlines()
+    assert line.endswith(f"Listening on {api.url}")
+    assert api.url.startswith("http://127.0.0.1:")
+
+
+@pytest.mark.parametrize(("terminal", "opened"), [(True, ["URL"]), (False, [])])
+def test_browser_opens_only_for_a_terminal(monkeypatch, terminal, opened):
+    monkeypatch.setenv("DISPLAY", ":0")
+    monkeypatch.setattr(sys.stdout, "isatty", lambda: terminal)
+    monkeypatch.setattr(click, "launch", (launched := []).append)
+    open_in_browser("URL")
+    assert launched == opened

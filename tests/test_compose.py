@@ -12,6 +12,7 @@ from pathlib import Path
 import click
 import pytest
 
+from inorder.api.access import READ_TOKEN, WRITE_TOKEN
 from inorder.cli.main import inorder
 from inorder.schemas.settings import Settings
 from inorder.stack.folder import port_for
@@ -20,7 +21,8 @@ from inorder.stack.postgres import PACKAGE, Postgres
 from tests.services import KAFKA_IMAGE, POSTGRES_IMAGE, skip_if_not_fetched
 
 ROOT = Path(__file__).parent.parent
-OURS = ["migrate", "processor", "sink", "demo"]
+REPLICAS = ["api-1", "api-2"]
+OURS = ["migrate", "processor", "sink", *REPLICAS, "demo"]
 
 
 @pytest.fixture(scope="module")
@@ -41,14 +43,14 @@ def pairs(text, separator):
 @pytest.mark.parametrize("name", OURS)
 def test_command_is_one_that_the_cli_accepts(compose, name):
     program, command, *arguments = compose[name]["command"]
-    assert (program, command) == ("inorder", name)
+    assert (program, command) == ("inorder", name.partition("-")[0])
     inorder.get_command(click.Context(inorder), command).make_context(command, arguments)
 
 
 @pytest.mark.parametrize("name", [*OURS, "tests"])
 def test_settings_name_the_servers_in_the_file(compose, name):
     settings = Settings.from_variables(compose[name]["environment"])
-    assert compose[name]["environment"].keys() <= settings.variables().keys()
+    assert compose[name]["environment"].keys() <= {*settings.variables(), READ_TOKEN, WRITE_TOKEN}
     advertised = pairs(compose["kafka"]["environment"]["KAFKA_ADVERTISED_LISTENERS"], "://")
     assert settings.kafka == advertised["INTERNAL"]
     url, server = urllib.parse.urlsplit(settings.database), compose["postgres"]["environment"]
@@ -63,22 +65,33 @@ def test_health_checks_pass_once_the_workers_run(compose, pipeline, tmp_path):
         return subprocess.run([sys.executable, "-c", check], capture_output=True).returncode == 0
 
     workers = {}
-    for name in ("processor", "sink"):
+    for name, usual in (("processor", "9100"), ("sink", "9100"), ("api-1", "8000")):
         port = str(port_for(tmp_path, name))
         *runner, check = compose[name]["healthcheck"]["test"]
         assert runner == ["CMD", "python", "-c"]
-        check = check.replace("9100", port)
+        check = check.replace(usual, port)
         assert not is_healthy(check)
-        workers[check] = pipeline.spawn(
-            " ".join(compose[name]["command"][1:]).replace("9100", port)
-        )
+        command = " ".join(compose[name]["command"][1:]).replace("0.0.0.0", "127.0.0.1")
+        tokens = {k: v for k, v in compose[name]["environment"].items() if k.endswith("_TOKEN")}
+        workers[check] = pipeline.spawn(command.replace(usual, port), **tokens)
     for check, worker in workers.items():
         worker.wait_until(partial(is_healthy, check))
 
 
+def test_nginx_balances_the_replicas_in_the_file(compose):
+    [mount], [port] = compose["nginx"]["volumes"], compose["nginx"]["ports"]
+    config = Path(mount["source"]).read_text()
+    assert re.findall(r"^ +server (\S+)", config, re.MULTILINE) == [
+        f"{name}:{compose[name]['command'][-1]}" for name in REPLICAS
+    ]
+    assert set(re.findall(r"listen (\d+)", config)) == {str(port["target"])}
+    assert list(compose["nginx"]["depends_on"]) == REPLICAS
+    assert all(compose[name]["environment"][WRITE_TOKEN] for name in REPLICAS)
+
+
 def test_ports_are_published_on_loopback_only(compose):
     ports = [port for service in compose.values() for port in service.get("ports", [])]
-    assert [port["host_ip"] for port in ports] == ["127.0.0.1"] * 2
+    assert [port["host_ip"] for port in ports] == ["127.0.0.1"] * 3
 
 
 def test_kafka_advertises_the_port_that_is_published(compose):
