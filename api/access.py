@@ -66,6 +66,10 @@ async def may_read(request: Request) -> None:
     request.app.state.access.check(request, "read")
 
 
+async def may_write(request: Request) -> None:
+    request.app.state.access.check(request, "write")
+
+
 class LocalOnly:
     """Keeps web pages away from an instance that has no tokens.
 

@@ -6,7 +6,7 @@ from contextlib import asynccontextmanager
 
 from fastapi import Depends, FastAPI, Request, Response
 
-from inorder.api import reads
+from inorder.api import dashboard, reads
 from inorder.api.access import Access, LocalOnly, may_read
 from inorder.api.applying import database_time
 from inorder.api.backend import Backend
@@ -43,6 +43,7 @@ def create_app(settings: Settings, access: Access | None = None) -> FastAPI:
         app.add_middleware(LocalOnly)
     _add_streams(app, backend, access)
     _add_probes(app, backend)
+    dashboard.mount(app, backend)
     return app
 
 
