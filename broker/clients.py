@@ -13,11 +13,14 @@ from inorder.schemas.settings import Settings
 
 SESSION_TIMEOUT_S = 6  # the least that a broker allows by default
 CONNECT_TIMEOUT_S = 10
+REFUSED_TIMEOUT_S = 2
 
 log = logging.getLogger("inorder.kafka")
 Client = TypeVar("Client")
 Properties = Mapping[str, Any]
 _UNTUNED: Properties = {}
+_CURE = "check INORDER_KAFKA, or start one with `inorder up`"
+_SILENCE_CURE = "check INORDER_KAFKA and INORDER_KAFKA_SECURITY_PROTOCOL"
 
 _REFUSALS = {
     KafkaError._AUTHENTICATION,
@@ -112,7 +115,7 @@ class Cluster:
 
     def reach(self, client: AdminClient | Producer) -> None:
         """Return once a broker has answered `client`."""
-        deadline = time.monotonic() + CONNECT_TIMEOUT_S
+        began = time.monotonic()
         while True:
             try:
                 self.id = client.list_topics(timeout=1).cluster_id or ""
@@ -120,8 +123,10 @@ class Cluster:
                 client.poll(0)
                 self.check()
                 refused = "refused" in str(self._last_error) or "resolve" in str(self._last_error)
-                if time.monotonic() > deadline - (CONNECT_TIMEOUT_S - 2) * refused:
+                if refused and time.monotonic() > began + REFUSED_TIMEOUT_S:
                     raise self.unreachable(self._last_error) from None
+                if time.monotonic() > began + CONNECT_TIMEOUT_S:
+                    raise self.unreachable(self._last_error, _SILENCE_CURE) from None
             else:
                 self._connected = True
                 return
@@ -149,12 +154,9 @@ class Cluster:
             return self.unreachable(error)
         return InorderError(f"Kafka at {self.settings.kafka} reports: {_brief(error)}.")
 
-    def unreachable(self, error: KafkaError | None) -> UnreachableError:
+    def unreachable(self, error: KafkaError | None, cure: str = _CURE) -> UnreachableError:
         cause = f" ({_brief(error)})" if error else ""
-        return UnreachableError(
-            f"Kafka at {self.settings.kafka} does not answer{cause}; "
-            "check INORDER_KAFKA, or start one with `inorder up`."
-        )
+        return UnreachableError(f"Kafka at {self.settings.kafka} does not answer{cause}; {cure}.")
 
     def note(self, error: KafkaError) -> None:
         """Take in an error that a client reported. librdkafka retries the passing ones itself."""
