@@ -1,5 +1,6 @@
 """`inorder processor` and `inorder sink`."""
 
+import gc
 import os
 import signal
 import sys
@@ -44,6 +45,7 @@ def processor(settings: "Settings", **options: Any) -> None:
     def run(stop: threading.Event) -> None:
         from inorder.processors.agent import run_processor
 
+        _calm_the_collector()
         run_processor(settings, stop)
 
     _work(run, **options)
@@ -60,9 +62,16 @@ def sink(settings: "Settings", **options: Any) -> None:
     def run(stop: threading.Event) -> None:
         from inorder.sinks.worker import run_sink
 
+        _calm_the_collector()
         run_sink(settings, stop)
 
     _work(run, **options)
+
+
+def _calm_the_collector() -> None:
+    """Call once imports are done. A fetch makes thousands of brief objects, and no cycles."""
+    gc.freeze()
+    gc.set_threshold(200_000)
 
 
 def _work(

@@ -17,13 +17,14 @@ from inorder.broker.readers import GroupReader
 from inorder.broker.topics import Topic, Topics, TopicWatch
 from inorder.monitoring.health import PULSE
 from inorder.monitoring.metrics import HELD_BYTES, RECORDS_READ
+from inorder.monitoring.reorder import Reorder
 from inorder.processors.core import Fetch, Output, Processor
 from inorder.processors.formats import decoder_for
 from inorder.processors.records import Records
 from inorder.schemas import InorderError, Stream
 from inorder.schemas.errors import UnreachableError
 
-MAX_RECORDS = 40_000
+MAX_RECORDS = 20_000
 MAX_BYTES = 16 << 20
 IDLE_S = 0.25
 LINGER_S = 0.03
@@ -50,7 +51,12 @@ class Pump:
             # A batch is retried for ever, and none may land once an earlier one has failed.
             required={"message.timeout.ms": 0, "enable.gapless.guarantee": True},
         )
-        self._reader = GroupReader(cluster, self._group, [self._source.name], {})
+        tuning = {
+            "client.id": Reorder.of(*self._reorder).client_id,
+            "queued.min.messages": MAX_RECORDS,
+            "fetch.max.bytes": 1 << 20,
+        }
+        self._reader = GroupReader(cluster, self._group, [self._source.name], tuning)
         self._processor: Processor | None = None
         self._starts: dict[int, int] = {}
         self._last_read = 0.0

@@ -165,7 +165,7 @@ class Sink:
         offsets.update(moved)
         for partition, at in reached.items():
             self._reader.commit_soon((topic, partition), at)  # for lag tools only
-        if outcome.applied:
+        if outcome.applied or outcome.repeated:  # the API may have written the repeats, and deltas
             self._upkeep.wrote_to(stream)
         if outcome.dead:
             self._warn(f"{stream.name} has new dead letters; see `inorder dead-letters`.")
