@@ -8,7 +8,7 @@ from datetime import datetime
 from typing import Any, TypeVar
 
 from confluent_kafka import (
-    ConsumerGroupTopicPartitions,
+    Consumer,
     IsolationLevel,
     KafkaError,
     KafkaException,
@@ -54,6 +54,7 @@ class Topics:
         self.admin = cluster.admin()
         self.in_memory = cluster.id.startswith("mockCluster")
         """librdkafka's stand-in has no topic IDs, and creates a topic when it is asked for one."""
+        self._group_clients: dict[str, Consumer] = {}
         if self.in_memory:
             self.admin = cluster.admin({"allow.auto.create.topics": True})
 
@@ -107,33 +108,23 @@ class Topics:
 
     def committed(self, group: str, topic: Topic) -> Offsets:
         """Leaves out the partitions in which the group has committed nothing."""
-
-        def ask() -> Offsets:
-            request = [ConsumerGroupTopicPartitions(group, _partitions(topic))]
-            asked = self.admin.list_consumer_group_offsets(
-                request, request_timeout=REQUEST_TIMEOUT_S
-            )
-            found = self.result(asked[group]).topic_partitions
-            for failed in (at.error for at in found if at.error):
-                raise self.cluster.explain(failed)
-            return {at.partition: at.offset for at in found if at.offset >= 0}
-
-        return _patiently(ask)
+        asked = _partitions(topic)
+        found = self._as_group(group, lambda client: client.committed(asked, REQUEST_TIMEOUT_S))
+        return {at.partition: at.offset for at in found if at.offset >= 0}
 
     def move_group(self, group: str, topic: Topic, offsets: Offsets) -> bool:
         """Commit for a group. Returns False if it has members, which Kafka does not allow."""
         moves = [TopicPartition(topic.name, partition, at) for partition, at in offsets.items()]
 
-        def move() -> bool:
-            moved = self.admin.alter_consumer_group_offsets(
-                [ConsumerGroupTopicPartitions(group, moves)], request_timeout=SETTLE_S
-            )
-            errors = [at.error for at in self.result(moved[group]).topic_partitions if at.error]
-            for failed in (error for error in errors if error.code() not in _GROUP_IN_USE):
-                raise self.cluster.explain(failed)
-            return not errors
+        def move(client: Consumer) -> list[TopicPartition]:
+            try:
+                return client.commit(offsets=moves, asynchronous=False)
+            except KafkaException as error:
+                if error.args[0].code() in _GROUP_IN_USE:
+                    return []
+                raise
 
-        return _patiently(move, SETTLE_S)
+        return bool(self._as_group(group, move, SETTLE_S))
 
     def result(self, future: Future[T]) -> T:
         self.admin.poll(0)
@@ -142,6 +133,32 @@ class Topics:
         except KafkaException as error:
             self.cluster.check()
             raise self.cluster.explain(error.args[0]) from None
+
+    def _as_group(
+        self,
+        group: str,
+        request: Callable[[Consumer], list[TopicPartition]],
+        patience_s: float = REQUEST_TIMEOUT_S,
+    ) -> list[TopicPartition]:
+        """Ask through a consumer that never joins.
+
+        librdkafka's admin calls for group offsets crash the process if the coordinator has moved.
+        """
+        if group not in self._group_clients:
+            self._group_clients[group] = self.cluster.consumer(group)
+        client = self._group_clients[group]
+
+        def ask() -> list[TopicPartition]:
+            client.poll(0)
+            try:
+                found = request(client)
+            except KafkaException as error:
+                raise self.cluster.explain(error.args[0]) from None
+            for failed in (at.error for at in found if at.error):
+                raise self.cluster.explain(failed)
+            return found
+
+        return _patiently(ask, patience_s)
 
     def _topic_from(self, name: str, asked: Future[Any]) -> Topic:
         if _code(asked) == KafkaError.UNKNOWN_TOPIC_OR_PART:

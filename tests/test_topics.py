@@ -157,10 +157,10 @@ def test_a_source_created_anew_stops_the_workers_until_the_loss_is_accepted(pipe
         assert "deleted or created anew" in str(eventually(lambda: pipeline.failures).pop())
     events += send(pipeline, 30, since=10)  # past the offset that the old topic had reached
 
-    assert "from offset 10 of partition 0 on was never read" in stoppage(pipeline)
+    assert "the source topic was created anew" in stoppage(pipeline)
     with pytest.raises(InorderError, match="--accept-loss"):
         recovered(pipeline)
-    assert len(recovered(pipeline, accept_loss=True)) == 2
+    assert "from offset 10 of partition 0 on" in recovered(pipeline, accept_loss=True)[0]
     pipeline.drain()
     assert_right(pipeline, events)
 
