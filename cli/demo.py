@@ -60,4 +60,9 @@ def _start(stack: ExitStack, folder: Path) -> tuple["Settings", Callable[[], Non
 
 
 def _open_dashboard(stack: ExitStack, settings: "Settings", folder: Path) -> None:
-    raise NotImplementedError
+    from inorder.cli.up import open_in_browser
+    from inorder.stack.workers import run_api
+
+    api = stack.enter_context(run_api(settings.variables(), folder, folder / "logs"))
+    click.echo(f"\nMore events keep coming. The dashboard is at {api.url}; Ctrl-C stops it all.")
+    open_in_browser(api.url)

@@ -20,7 +20,7 @@ BAD_ROWS_SHOWN = 20
 _CURE = "Correct the file, or pass --skip-bad."
 
 
-@click.command()
+@click.command(epilog="Example: inorder publish reservations bookings.csv")
 @click.argument("stream")
 @click.argument("file", type=click.File("rb"))
 @click.option("--skip-bad", is_flag=True, help="Publish the good rows, and list every bad one.")

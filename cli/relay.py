@@ -10,7 +10,7 @@ if TYPE_CHECKING:
     from inorder.schemas import Settings
 
 
-@click.command()
+@click.command(epilog="Example: inorder relay --database postgresql://app@db/shop")
 @click.option("--install", is_flag=True, help="Create the outbox and the ID tables, and stop.")
 @click.option("--once", is_flag=True, help="Stop when the outbox is empty.")
 @with_settings()

@@ -16,24 +16,37 @@ ROOT = Path(__file__).parents[1]
 
 
 def run(*arguments, **options):
-    return subprocess.run([sys.executable, "-P", "-m", *arguments], capture_output=True, text=True, **options)
+    return subprocess.run(
+        [sys.executable, "-P", "-m", *arguments], capture_output=True, text=True, **options
+    )
 
 
 @pytest.mark.parametrize("command", COMMANDS)
 def test_help_has_an_example(command):
-    assert f"inorder {command}" in CliRunner().invoke(inorder, [command, "--help"]).output.partition("Example")[2]
+    assert (
+        f"inorder {command}"
+        in CliRunner().invoke(inorder, [command, "--help"]).output.partition("Example")[2]
+    )
 
 
 def test_help_loads_no_heavy_library():
     loaded = run("inorder.cli", "--help", env=os.environ | {"PYTHONPROFILEIMPORTTIME": "1"}).stderr
     assert "click" in loaded
-    assert not [name for name in ("pydantic", "polars", "psycopg", "faust", "confluent_kafka") if name in loaded]
+    assert not [
+        name
+        for name in ("pydantic", "polars", "psycopg", "faust", "confluent_kafka")
+        if name in loaded
+    ]
 
 
 def test_version_and_completion():
     version = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["version"]
     assert version in run("inorder.cli", "--version").stdout
-    asking = {"_INORDER_COMPLETE": "bash_complete", "COMP_WORDS": "inorder audit --re", "COMP_CWORD": "2"}
+    asking = {
+        "_INORDER_COMPLETE": "bash_complete",
+        "COMP_WORDS": "inorder audit --re",
+        "COMP_CWORD": "2",
+    }
     assert run("inorder.cli", env=os.environ | asking).stdout == "plain,--repair\n"
 
 

@@ -14,7 +14,10 @@ from inorder.stack.process import Process
 from inorder.stack.services import local_services
 
 ROOT = Path(__file__).parents[1]
-PAGES = [*ROOT.glob("*.md"), *(p for d in ("docs", "examples", "benchmarks") for p in (ROOT / d).rglob("*.md"))]
+PAGES = [
+    *ROOT.glob("*.md"),
+    *(p for d in ("docs", "examples", "benchmarks") for p in (ROOT / d).rglob("*.md")),
+]
 each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
 
 
@@ -42,10 +45,21 @@ def walk_through(page, servers, folder, before="", namespace="inorder"):
             (folder / named[1]).write_text(code)
     steps = re.findall(r"^\$ (.*)\n((?:[^$].*\n)*)", "".join(blocks(page, "console")), re.MULTILINE)
     assert steps
-    lines = [f"{{ {command.replace('inorder.', f'{namespace}.')}\n}} > {n}.out" for n, (command, _) in enumerate(steps)]
-    path = os.pathsep.join([str(Path(sys.executable).parent), str(servers.postgres.bin_folder), os.environ["PATH"]])
+    lines = [
+        f"{{ {command.replace('inorder.', f'{namespace}.')}\n}} > {n}.out"
+        for n, (command, _) in enumerate(steps)
+    ]
+    path = os.pathsep.join(
+        [str(Path(sys.executable).parent), str(servers.postgres.bin_folder), os.environ["PATH"]]
+    )
     env = os.environ | servers.environment | {"PATH": path, "INORDER_NAMESPACE": namespace}
-    Process("the walk-through", ["bash", "-exc", "\n".join([before, *lines])], folder / "log", env=env, cwd=folder).run()
+    Process(
+        "the walk-through",
+        ["bash", "-exc", "\n".join([before, *lines])],
+        folder / "log",
+        env=env,
+        cwd=folder,
+    ).run()
     for number, (command, shown) in enumerate(steps):
         assert not shown or (folder / f"{number}.out").read_text() == shown, command
 
@@ -68,7 +82,13 @@ def test_the_orders_example(servers, tmp_path):
 
 @pytest.mark.xdist_group("docs")
 def test_the_readme(servers, tmp_path):
-    walk_through(ROOT / "README.md", servers, tmp_path, f"export INORDER_STREAMS=orders.py\n{UP}", namespace="readme")
+    walk_through(
+        ROOT / "README.md",
+        servers,
+        tmp_path,
+        f"export INORDER_STREAMS=orders.py\n{UP}",
+        namespace="readme",
+    )
 
 
 @each_page
@@ -78,9 +98,15 @@ def test_commands_and_their_flags_exist(page):
     written += re.findall(r"`inorder ([a-z][^`\n]*)`", page.read_text())
     for line in written:
         name, *words = shlex.split(line)
-        command = inorder if name.startswith("-") else inorder.get_command(click.Context(inorder), name)
+        command = (
+            inorder if name.startswith("-") else inorder.get_command(click.Context(inorder), name)
+        )
         assert command, line
-        flags = {flag for parameter in command.get_params(click.Context(command)) for flag in parameter.opts}
+        flags = {
+            flag
+            for parameter in command.get_params(click.Context(command))
+            for flag in parameter.opts
+        }
         assert set(re.findall(r"(?<![\w-])--[a-z-]+", " ".join(words))) <= flags, line
 
 

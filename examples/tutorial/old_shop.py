@@ -15,7 +15,7 @@ from confluent_kafka.admin import AdminClient, NewTopic
 KAFKA = {"bootstrap.servers": os.environ["INORDER_KAFKA"]}
 TOPIC = "shop.order-events"
 
-# Event number, seconds ago, order, type and amount. A payment overtakes its order, and one is retried.
+# Number, seconds ago, order, type and amount. One payment overtakes its order; one is retried.
 TRADE = [
     (2, 50, "A-3", "paid", "30.10"),
     (1, 60, "A-3", "placed", "30.10"),
@@ -28,7 +28,9 @@ TRADE = [
 def set_up(database):
     admin = AdminClient(KAFKA)
     admin.create_topics([NewTopic(TOPIC, 3)])[TOPIC].result()
-    database.execute("CREATE TABLE old_orders (order_no text PRIMARY KEY, status text, amount numeric)")
+    database.execute(
+        "CREATE TABLE old_orders (order_no text PRIMARY KEY, status text, amount numeric)"
+    )
     database.execute("INSERT INTO old_orders VALUES ('A-1', 'paid', 19.90), ('A-2', 'open', 5.00)")
 
 

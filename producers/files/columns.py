@@ -2,8 +2,9 @@
 
 import json
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import takewhile
 from typing import Any
 
 import polars as pl
@@ -21,8 +22,8 @@ class Target:
     """The field that a column fills."""
 
     column: Column
-    key: str
-    """The field's name in a record."""
+    path: tuple[str, ...]
+    """Where in a record the value goes."""
     required: bool = False
     identifies: bool = False
     """It is an ID of something, or rows are keyed or grouped by it."""
@@ -31,6 +32,9 @@ class Target:
     def blank_is_null(self) -> bool:
         """Otherwise a blank cell is left out of the record, so that a default can apply."""
         return self.required and self.column.optional
+
+    def overlaps(self, other: "Target") -> bool:
+        return all(ours == theirs for ours, theirs in zip(self.path, other.path, strict=False))
 
 
 class Headings:
@@ -50,12 +54,15 @@ class Headings:
         }
         self._targets: dict[str, Target] = {}
         for name, column in columns_of(model).items():
-            key, *nested = record_path(model, name)
-            field = model.model_fields[name]
-            column = Column(name, Kind.JSON) if nested else column
+            field, in_record = model.model_fields[name], record_path(model, name)
+            path = tuple(takewhile(lambda step: isinstance(step, str), in_record))
+            if len(path) < len(in_record):  # inside a list, which only JSON in a cell can spell
+                column = Column(name, Kind.JSON)
             identifies = name in identifying or name.endswith("_id")
-            target = Target(column, str(key), field.is_required(), identifies)
-            spellings = [name, *_aliases(field.validation_alias)] if not nested else [str(key)]
+            target = Target(column, tuple(map(str, path)), field.is_required(), identifies)
+            if path[1:]:  # the whole parent may stand in one cell, as JSON
+                self._targets[target.path[0]] = Target(Column(name, Kind.JSON), target.path[:1])
+            spellings = [name, ".".join(target.path), *_aliases(field.validation_alias)]
             for spelling in [options.columns[name]] if name in options.columns else spellings:
                 self._targets[spelling] = target
         self._loosely = {_loose(spelling): target for spelling, target in self._targets.items()}
@@ -74,16 +81,16 @@ class Headings:
         for index, heading in enumerate(headings):
             target = self.find(heading)
             if target is None and heading and self._takes_all:
-                target = Target(Column(heading, Kind.TEXT), heading)
-            if target in targets.values():
+                target = Target(Column(heading, Kind.TEXT), (heading,))
+            if target and any(map(target.overlaps, targets.values())):
                 raise InorderError(f"two columns hold the field {heading!r}; rename one.")
             if target:
                 targets[index] = target
             elif heading:
                 findings.unread.append(heading)
-        keys = {target.key for target in targets.values()}
         wanted = [*self._needed, *(self._targets[heading] for heading in self._renamed.values())]
-        if missing := list(dict.fromkeys(t.column.name for t in wanted if t.key not in keys)):
+        absent = (t for t in wanted if not any(map(t.overlaps, targets.values())))
+        if missing := list(dict.fromkeys(target.column.name for target in absent)):
             raise InorderError(
                 f"no column holds {', '.join(missing)}; the headings are {listed(headings)}. "
                 f"Name the right one with --column {missing[0]}=HEADING."
@@ -115,13 +122,18 @@ def as_json(values: pl.Series) -> pl.Series:
 
 def records(fields: Iterable[tuple[Target, pl.Series]]) -> list[bytes]:
     """A JSON object for each row, from each field's JSON texts."""
-    members: dict[str, pl.Series] = {}
-    for target, texts in fields:
-        filled = texts.fill_null("null") if target.blank_is_null else texts
-        members[str(len(members))] = json.dumps(target.key) + ":" + filled
+    filled = {t.path: texts.fill_null("null") if t.blank_is_null else texts for t, texts in fields}
+    return _objects(filled).cast(pl.Binary).to_list()
+
+
+def _objects(texts: Mapping[tuple[str, ...], pl.Series]) -> pl.Series:
+    members = {}
+    for number, key in enumerate(dict.fromkeys(path[0] for path in texts)):
+        inside = {path[1:]: values for path, values in texts.items() if path[0] == key}
+        value = inside[()] if () in inside else _objects(inside)
+        members[str(number)] = json.dumps(key) + ":" + value
     joined = pl.concat_str(pl.all(), separator=",", ignore_nulls=True)
-    objects = pl.DataFrame(members).select(pl.concat_str(pl.lit("{"), joined, pl.lit("}")))
-    return objects.to_series().cast(pl.Binary).to_list()
+    return pl.DataFrame(members).select(pl.concat_str(pl.lit("{"), joined, pl.lit("}"))).to_series()
 
 
 def _aliases(alias: str | AliasPath | AliasChoices | None) -> list[str]:
