@@ -8,15 +8,17 @@ from typing import Literal, Self
 
 from dotenv import dotenv_values
 from fastapi import Request
-from starlette.datastructures import Headers
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from inorder.api.problems import RefusedError, answer
 from inorder.schemas import InorderError
 
+Headers = dict[bytes, bytes]
+"""As ASGI gives them, with names in lower case."""
+
 READ_TOKEN, WRITE_TOKEN = "INORDER_READ_TOKEN", "INORDER_WRITE_TOKEN"
 _TOKEN = re.compile(r"[!-~]{16,}")
-_LOOPBACK_HOST = re.compile(r"(localhost|127(\.\d{1,3}){3}|\[::1\])(:\d+)?", re.IGNORECASE)
+_LOOPBACK_HOST = re.compile(rb"(localhost|127(\.\d{1,3}){3}|\[::1\])(:\d+)?", re.IGNORECASE)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -47,13 +49,13 @@ class Access:
     def is_open(self) -> bool:
         return not (self.read_token or self.write_token)
 
-    def check(self, request: Request, right: Literal["read", "write", "either"]) -> None:
+    def check(self, headers: Headers, right: Literal["read", "write", "either"]) -> None:
         if self.is_open:
             return
-        scheme, _, given = request.headers.get("authorization", "").partition(" ")
+        scheme, _, given = headers.get(b"authorization", b"").partition(b" ")
         for name, token in (("read", self.read_token), ("write", self.write_token)):
-            if token and hmac.compare_digest(given.strip().encode(), token.encode()):
-                if scheme.lower() != "bearer":
+            if token and hmac.compare_digest(given.strip(), token.encode()):
+                if scheme.lower() != b"bearer":
                     break
                 if right in (name, "either"):
                     return
@@ -63,11 +65,11 @@ class Access:
 
 async def may_read(request: Request) -> None:
     """A route's dependency: `dependencies=[Depends(may_read)]`."""
-    request.app.state.access.check(request, "read")
+    request.app.state.access.check(dict(request.headers.raw), "read")
 
 
 async def may_write(request: Request) -> None:
-    request.app.state.access.check(request, "write")
+    request.app.state.access.check(dict(request.headers.raw), "write")
 
 
 class LocalOnly:
@@ -81,14 +83,14 @@ class LocalOnly:
         self._app = app
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        problem = _foreign(Headers(scope=scope)) if scope["type"] == "http" else None
+        problem = _foreign(dict(scope["headers"])) if scope["type"] == "http" else None
         await (answer(RefusedError(403, problem)) if problem else self._app)(scope, receive, send)
 
 
 def _foreign(headers: Headers) -> str | None:
-    host = headers.get("host", "")
+    host = headers.get(b"host", b"")
     if not _LOOPBACK_HOST.fullmatch(host):
         return f"Call this API localhost or 127.0.0.1, or give it {READ_TOKEN} and {WRITE_TOKEN}."
-    if headers.get("origin") not in (None, f"http://{host}"):
+    if headers.get(b"origin") not in (None, b"http://" + host):
         return "A page on another origin may not use this API."
     return None

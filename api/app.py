@@ -13,7 +13,7 @@ from inorder.api.backend import Backend
 from inorder.api.openapi import Description
 from inorder.api.problems import answer_problems
 from inorder.api.wire import json_response
-from inorder.api.writes import Writer
+from inorder.api.writes import Writer, WriteRoutes
 from inorder.schemas import Settings
 
 READY_TIMEOUT_S = 2.0
@@ -38,21 +38,25 @@ def create_app(settings: Settings, access: Access | None = None) -> FastAPI:
     )
     app.state.access = access
     answer_problems(app)
-    app.add_middleware(reads.EncodedKeys)
-    if access.is_open:
-        app.add_middleware(LocalOnly)
     _add_streams(app, backend, access)
     _add_probes(app, backend)
     dashboard.mount(app, backend)
+    if access.is_open:
+        app.add_middleware(LocalOnly)  # last, which makes it the first to see a request
     return app
 
 
 def _add_streams(app: FastAPI, backend: Backend, access: Access) -> None:
     described = Description(needs_tokens=not access.is_open)
-    for name, stream in backend.streams.items():
-        if stream.format is None:  # inorder only reads the Schema Registry formats
-            writer = Writer(backend, access, stream)
-            app.post(f"/streams/{name}/events", **described.of_write(writer))(writer.post)
+    writers = {
+        f"/streams/{name}/events": Writer(backend, access, stream)
+        for name, stream in backend.streams.items()
+        if stream.format is None  # inorder only reads the Schema Registry formats
+    }
+    for path, writer in writers.items():
+        described.add_write(path, writer)
+    app.add_middleware(reads.EncodedKeys)
+    app.add_middleware(WriteRoutes, writers)
     for stream in backend.streams.values():
         for route in reads.routes(backend, stream):
             app.get(route.path, dependencies=[Depends(may_read)], **described.of_read(route))(
@@ -61,7 +65,7 @@ def _add_streams(app: FastAPI, backend: Backend, access: Access) -> None:
 
     @app.get("/openapi.json", include_in_schema=False)
     async def openapi(request: Request) -> Response:
-        access.check(request, "either")
+        access.check(dict(request.headers.raw), "either")
         return json_response(described.complete(app.openapi()))
 
 

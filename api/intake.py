@@ -2,30 +2,28 @@
 
 import hashlib
 import json
-from collections.abc import Callable, Sequence
-from datetime import UTC, datetime
+from collections.abc import Callable
+from datetime import datetime
 from functools import reduce
-from operator import attrgetter, getitem
+from operator import getitem
 from typing import Any, NamedTuple
-from uuid import UUID
 
+import uuid_utils
 from pydantic import AliasChoices, AliasPath
 from pydantic_core import from_json
 
+from inorder.api.checker import Checker
 from inorder.api.problems import RefusedError, invalid
-from inorder.producers.ids import uuid7
-from inorder.producers.records import Outgoing, Path, encoder_for
-from inorder.producers.shortcut import shortcut_for
+from inorder.producers import ids
+from inorder.producers.records import Outgoing, Path
 from inorder.producers.timeline import TICK
 from inorder.schemas import InvalidEventError, Stream
 from inorder.schemas.columns import Kind
-from inorder.schemas.rows import LONG_NUMBER, MAX_AHEAD, RowReader, _exact_number, printable
-from inorder.schemas.values import to_stored
+from inorder.schemas.rows import LONG_NUMBER, RowReader, _exact_number, printable
 
 MAX_BODY_BYTES = 4 << 20
 MAX_EVENTS = 10_000
 IDEMPOTENCY_KEY = "Idempotency-Key"
-_NO_FLOOR = datetime.min.replace(tzinfo=UTC)
 
 
 class Batch(NamedTuple):
@@ -52,7 +50,7 @@ class Slot:
                 choices.append(name)
             steps = [c.path if isinstance(c, AliasPath) else [c] for c in choices]
             self.paths = [[*path, *step] for path in self.paths for step in steps]
-            self.has_factory = info.default_factory is not None
+            self.factory = info.default_factory
             model = info.annotation
         self._places = [(path[:-1], path[-1]) for path in self.paths]
 
@@ -77,7 +75,7 @@ class Intake:
     def __init__(self, stream: Stream[Any], namespace: str) -> None:
         self._stream = stream
         self._scope = f"{namespace} {stream.name}"
-        self._encoder, self._shortcut = encoder_for(stream), shortcut_for(stream)
+        self._check = Checker(stream).check
         self._has_decimals = RowReader(stream).has_decimals
         self._id_column = stream.columns["event_id"]
         self.id = Slot(stream.model, stream.id) if isinstance(stream.id, str) else None
@@ -102,7 +100,7 @@ class Intake:
             )
         batch = Batch([], [], events is parsed)
         new_id, id_slot, time_slot = self._id_maker(key), self.id, self.time
-        stamp, horizon, built = now, now + MAX_AHEAD, []
+        stamp = now
         for index, event in enumerate(events):
             try:
                 if type(event) is not dict:
@@ -112,14 +110,12 @@ class Intake:
                 if untimed := time_slot and time_slot.vacancy(event):
                     untimed[0][untimed[1]] = stamp
                     stamp += TICK
-                model, record, *_ = self._shortcut(
-                    event, _NO_FLOOR, horizon
-                ) or self._encoder.encode(event, now)
+                value, kafka_key, event_id = self._check(event, now)
             except InvalidEventError as error:
                 raise invalid(str(error), error.field, batch.place(index)) from None
-            batch.records.append(Outgoing(record.value, record.key, bool(untimed)))
-            built.append(model)
-        batch.ids.extend(self._ids(built))
+            batch.records.append(Outgoing(value, kafka_key, bool(untimed)))
+            if id_slot:
+                batch.ids.append(str(event_id))
         return batch
 
     def _parse(self, body: bytes) -> Any:
@@ -134,8 +130,8 @@ class Intake:
     def _id_maker(self, key: str | None) -> Callable[[int], str] | None:
         """None leaves a missing ID to the model."""
         if key is None:
-            unmade = self.makes_ids and self.id and not self.id.has_factory
-            return (lambda _: str(uuid7())) if unmade else None
+            ours = self.makes_ids and self.id and self.id.factory in (None, ids.uuid7)
+            return (lambda _: str(uuid_utils.uuid7())) if ours else None
         if self.id is None:
             raise invalid(
                 f"{IDEMPOTENCY_KEY}: this stream's IDs are Kafka positions, so it cannot tell a "
@@ -150,12 +146,6 @@ class Intake:
                     str(self._stream.id),
                 )
             digest = hashlib.sha256(f"{self._scope} {index} {key}".encode()).digest()
-            return str(UUID(bytes=digest[:16], version=4))
+            return str(uuid_utils.UUID(bytes=digest[:16], version=4))
 
         return derive
-
-    def _ids(self, events: Sequence[Any]) -> list[str]:
-        if not isinstance(self._stream.id, str):
-            return []
-        ids = map(attrgetter(self._stream.id), events)
-        return list(map(str, map(to_stored(self._id_column), ids)))

@@ -1,11 +1,13 @@
 """What OpenAPI says of each route, beyond the parameters that FastAPI finds by itself."""
 
+import json
 from typing import Any
 
 from inorder.api.intake import IDEMPOTENCY_KEY, MAX_BODY_BYTES, MAX_EVENTS, Slot
 from inorder.api.listings import Listing
 from inorder.api.reads import Route
 from inorder.api.writes import MAX_KEY_LENGTH, Writer
+from inorder.schemas.json_schema import record_schema
 
 Json = dict[str, Any]
 
@@ -36,19 +38,24 @@ _FAILURES = {
 
 
 class Description:
-    """Gives the keywords for `add_api_route`, and collects the schemas that they refer to."""
+    """Collects what `complete` adds to FastAPI's document."""
 
     def __init__(self, *, needs_tokens: bool) -> None:
         self._needs_tokens = needs_tokens
         self._schemas: Json = {"Problem": _PROBLEM}
+        self._paths: Json = {}
 
     def complete(self, document: Json) -> Json:
         schemes = {right: {"type": "http", "scheme": "bearer"} for right in ("read", "write")}
         components = document.get("components", {})
         schemas = components.get("schemas", {}) | self._schemas
-        return document | {"components": {"schemas": schemas, "securitySchemes": schemes}}
+        return document | {
+            "paths": self._paths | document["paths"],
+            "components": {"schemas": schemas, "securitySchemes": schemes},
+        }
 
     def of_read(self, route: Route) -> Json:
+        """The keywords with which FastAPI should add the route."""
         answer = self._row(route.listing)
         if route.is_paged:
             answer = _object(rows=_array(answer), next={"type": ["string", "null"]})
@@ -60,7 +67,7 @@ class Description:
             "openapi_extra": self._security("read"),
         }
 
-    def of_write(self, writer: Writer) -> Json:
+    def add_write(self, path: str, writer: Writer) -> None:
         event = self._event(writer)
         body = {"anyOf": [event, _array(event) | {"maxItems": MAX_EVENTS}]}
         state = _object(**{table.name: _array(self._row(table)) for table in writer.applier.shown})
@@ -70,8 +77,8 @@ class Description:
         if writer.intake.makes_ids:
             key = _TEXT | {"minLength": 1, "maxLength": MAX_KEY_LENGTH}
             parameters.append({"name": IDEMPOTENCY_KEY, "in": "header", "schema": key})
-        return {
-            "operation_id": f"publish_{writer.stream.name.replace('-', '_')}",
+        operation = {
+            "operationId": f"publish_{writer.stream.name.replace('-', '_')}",
             "summary": f"Publish to {writer.stream.name}",
             "tags": ["streams"],
             "responses": {
@@ -83,12 +90,10 @@ class Description:
                 202: _response("Kafka has the events, and they will be applied.", accepted),
                 **_failures(409, 413, 415),
             },
-            "openapi_extra": {
-                "parameters": parameters,
-                "requestBody": {"required": True, "content": _content(body)},
-                **self._security("write"),
-            },
+            "parameters": parameters,
+            "requestBody": {"required": True, "content": _content(body)},
         }
+        self._paths[path] = {"post": operation | self._security("write")}
 
     def _security(self, right: str) -> Json:
         return {"security": [{right: []}]} if self._needs_tokens else {}
@@ -100,7 +105,9 @@ class Description:
     def _event(self, writer: Writer) -> Json:
         # Under the stream's name, because two streams may have different models of one name.
         prefix, intake = f"{writer.stream.name}.", writer.intake
-        schema = writer.stream.model.model_json_schema(ref_template=_SCHEMAS + prefix + "{model}")
+        text = json.dumps(record_schema(writer.stream))
+        schema = json.loads(text.replace('"#/$defs/', f'"{_SCHEMAS}{prefix}'))
+        del schema["$schema"]
         models = schema.pop("$defs", {}) | {"event": schema}
         self._schemas |= {prefix + name: model for name, model in models.items()}
         for slot in filter(None, (intake.time, intake.id if intake.makes_ids else None)):

@@ -23,6 +23,9 @@ class RefusedError(Exception):
         self.facts = {name: fact for name, fact in facts.items() if fact is not None}
 
 
+FORESEEN = RefusedError, RequestValidationError, HTTPException, ClientDisconnect, InorderError
+
+
 def invalid(
     problem: str, field: str | None = None, index: int | None = None, status: int = 422
 ) -> RefusedError:
@@ -55,6 +58,5 @@ def answer_problems(app: FastAPI) -> None:
     async def handle(_: Request, error: Exception) -> JSONResponse:
         return answer(error)
 
-    kinds = RefusedError, RequestValidationError, HTTPException, ClientDisconnect, InorderError
-    for kind in kinds:
+    for kind in FORESEEN:
         app.add_exception_handler(kind, handle)

@@ -2,29 +2,52 @@
 
 import logging
 import time
+from collections.abc import Mapping
 from datetime import UTC, datetime
 from functools import partial
 from typing import Any
 
-from fastapi import Request, Response
+from fastapi import HTTPException, Response
+from starlette.datastructures import QueryParams
+from starlette.requests import ClientDisconnect
+from starlette.types import ASGIApp, Receive, Scope, Send
 
-from inorder.api.access import Access
+from inorder.api.access import Access, Headers
 from inorder.api.applying import APPLY_TIMEOUT_S, Applier, as_records, database_time
 from inorder.api.backend import Backend
 from inorder.api.intake import IDEMPOTENCY_KEY, MAX_BODY_BYTES, Batch, Intake
-from inorder.api.problems import RefusedError, invalid
+from inorder.api.problems import FORESEEN, RefusedError, answer, invalid
 from inorder.api.wire import json_response
 from inorder.processors.records import Records
 from inorder.producers.timeline import TICK
 from inorder.schemas import InorderError, Stream
+from inorder.schemas.rows import printable
 
 MAX_KEY_LENGTH = 255
 
 log = logging.getLogger("inorder.api")
 
 
+class WriteRoutes:
+    """Answers ahead of FastAPI's routing, which costs more than all else that one event needs."""
+
+    def __init__(self, app: ASGIApp, writers: Mapping[str, "Writer"]) -> None:
+        self._app, self._writers = app, writers
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if (writer := self._writers.get(scope.get("path", ""))) is None:
+            return await self._app(scope, receive, send)
+        try:
+            if scope.get("method") != "POST":
+                raise HTTPException(405, headers={"Allow": "POST"})
+            response = await writer.post(scope, receive)
+        except FORESEEN as error:
+            response = answer(error)
+        return await response(scope, receive, send)
+
+
 class Writer:
-    """One stream's route. It reads the request itself: FastAPI's injection would halve its rate."""
+    """Publishes to one stream."""
 
     def __init__(self, backend: Backend, access: Access, stream: Stream[Any]) -> None:
         self._backend, self._access, self.stream = backend, access, stream
@@ -32,10 +55,11 @@ class Writer:
         self.applier = Applier(stream)
         self._next_stamp = datetime.now(UTC)
 
-    async def post(self, request: Request) -> Response:
-        self._access.check(request, "write")
-        wait, key = _wants_applied(request), _idempotency_key(request)
-        body = await _body(request)
+    async def post(self, scope: Scope, receive: Receive) -> Response:
+        headers = dict(scope["headers"])
+        self._access.check(headers, "write")
+        wait, key = _wants_applied(scope["query_string"]), _idempotency_key(headers)
+        body = await _body(headers, receive)
         if wait:
             batch = await self._stamped_by_database(body, key)
         else:
@@ -80,34 +104,34 @@ class Writer:
         return json_response({"ids": batch.ids, "state": applied.state})
 
 
-def _wants_applied(request: Request) -> bool:
-    if not request.scope["query_string"]:
-        return False
-    for name, value in request.query_params.multi_items():
+def _wants_applied(query: bytes) -> bool:
+    pairs = QueryParams(query).multi_items() if query else []
+    for name, value in pairs:
         if (name, value) != ("wait", "applied"):
-            raise invalid(f"{name}: the only query here is wait=applied", name)
-    return "wait" in request.query_params
+            raise invalid(f"{printable(name)}: the only query here is wait=applied", name)
+    return bool(pairs)
 
 
-def _idempotency_key(request: Request) -> str | None:
-    key = request.headers.get(IDEMPOTENCY_KEY)
+def _idempotency_key(headers: Headers) -> str | None:
+    key = headers.get(b"idempotency-key")
     if key is not None and not 0 < len(key) <= MAX_KEY_LENGTH:
         problem = f"{IDEMPOTENCY_KEY}: must have 1 to {MAX_KEY_LENGTH} characters"
         raise invalid(problem, IDEMPOTENCY_KEY)
-    return key
+    return key.decode("latin-1") if key else None
 
 
-async def _body(request: Request) -> bytes:
+async def _body(headers: Headers, receive: Receive) -> bytes:
     # No page can send this type to another origin without a preflight, which we never grant.
-    media_type = request.headers.get("content-type", "").partition(";")[0]
-    if media_type.strip().lower() != "application/json":
+    media_type = headers.get(b"content-type", b"").partition(b";")[0]
+    if media_type.strip().lower() != b"application/json":
         raise RefusedError(415, "Send JSON, with `Content-Type: application/json`.")
-    chunks, size = [], 0
-    if int(request.headers.get("content-length", 0)) <= MAX_BODY_BYTES:
-        async for chunk in request.stream():
-            chunks.append(chunk)
-            if (size := size + len(chunk)) > MAX_BODY_BYTES:
-                break
-        else:
-            return b"".join(chunks)
+    body, announced, more = bytearray(), int(headers.get(b"content-length", 0)), True
+    while max(announced, len(body)) <= MAX_BODY_BYTES:
+        if not more:
+            return bytes(body)
+        message = await receive()
+        if message["type"] == "http.disconnect":
+            raise ClientDisconnect
+        body += message.get("body", b"")
+        more = message.get("more_body", False)
     raise RefusedError(413, f"The body is over {MAX_BODY_BYTES:,} bytes; send fewer events.")
