@@ -69,7 +69,8 @@ def counters(past_events: int) -> Iterator[Contender]:
         past + "CREATE TABLE counts (friend text PRIMARY KEY, calls bigint);"
         "INSERT INTO counts SELECT friend, count(*) FROM friend_calls_history GROUP BY 1",
     )
-    for strategy, partitions in [*((s, 1) for s in get_args(Strategy)), ("deltas", 8)]:
+    variants: list[tuple[Strategy, int]] = [(strategy, 1) for strategy in get_args(Strategy)]
+    for strategy, partitions in [*variants, (Totals.strategy, 8)]:
         declared = Totals(by="friend", columns={"calls": Count()}, strategy=strategy)
         stream = replace(friend_calls, tables={"counts": declared}, history_partitions=partitions)
         table = stream.totals["counts"]

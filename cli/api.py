@@ -10,7 +10,7 @@ if TYPE_CHECKING:
     from inorder.schemas import Settings
 
 
-@click.command()
+@click.command(epilog="Example: inorder api --port 8080")
 @click.option("--host", default="127.0.0.1", show_default=True, help="Address to listen on.")
 @click.option("--port", type=click.IntRange(0, 65535), default=8000, show_default=True)
 @log_format_option

@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 WORKERS = ["processor", "sink"]
 
 
-@click.command()
+@click.command(epilog="Example: inorder up --dir .inorder")
 @click.option(
     "--dir",
     "folder",

@@ -4,6 +4,7 @@ import re
 import socket
 from contextlib import contextmanager
 
+import pytest
 from fastapi.testclient import TestClient
 
 from inorder.api.access import Access
@@ -80,14 +81,18 @@ def client_for(settings, **tokens):
     return TestClient(create_app(settings, Access(**tokens)), base_url="http://localhost")
 
 
-@contextmanager
-def declared_pipeline(services, folder):
-    """A migrated pipeline of `DECLARATIONS`."""
-    (folder / "declared.py").write_text(DECLARATIONS)
-    with Pipeline(
-        fresh_settings(services, streams=str(folder / "declared.py")), folder
-    ) as pipeline:
-        yield pipeline.migrate()
+def lasting_pipeline(declarations=""):
+    """A fixture: one migrated pipeline for a whole module. No worker runs unless it is drained."""
+
+    @pytest.fixture(scope="module")
+    def fixture(services, tmp_path_factory):
+        file = tmp_path_factory.mktemp("api") / "declared.py"
+        file.write_text(declarations)
+        settings = fresh_settings(services, streams=str(file) if declarations else "")
+        with Pipeline(settings, file.parent) as pipeline:
+            yield pipeline.migrate()
+
+    return fixture
 
 
 def address_of(process):

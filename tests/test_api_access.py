@@ -12,17 +12,13 @@ from inorder.api.server import listen
 from inorder.cli.up import open_in_browser
 from inorder.schemas import InorderError
 from inorder.stack.workers import run_api
-from tests.api import BOOK, READ, WRITE, bearer, book, client_for
-from tests.pipeline import Pipeline, fresh_settings
+from tests.api import BOOK, READ, WRITE, bearer, book, client_for, lasting_pipeline
 
 pytestmark = pytest.mark.real_kafka
 PROBES = {"/healthz", "/readyz"}
 
 
-@pytest.fixture(scope="module")
-def shared(services, tmp_path_factory):
-    with Pipeline(fresh_settings(services), tmp_path_factory.mktemp("api")) as pipeline:
-        yield pipeline.migrate()
+shared = lasting_pipeline()
 
 
 @pytest.fixture(scope="module")

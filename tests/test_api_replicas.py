@@ -2,7 +2,9 @@
 
 import os
 import shutil
+import signal
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 from itertools import count
 from pathlib import Path
@@ -87,6 +89,8 @@ def test_killing_a_replica_under_load_loses_and_doubles_nothing(pipeline, balanc
         senders = [pool.submit(send, sender) for sender in range(SENDERS)]
         try:
             more_are_acknowledged()
+            replicas[0].send_signal(signal.SIGSTOP)
+            time.sleep(0.3)  # so that it is sure to die with requests in hand
             replicas[0].kill()
             more_are_acknowledged()
         finally:

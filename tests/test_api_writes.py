@@ -1,6 +1,7 @@
 """Publishing over HTTP: what is acknowledged counts once, and what is refused is not sent."""
 
 import json
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 from decimal import Decimal
@@ -17,32 +18,30 @@ from inorder.schemas.bundled import reservations
 from inorder.sinks import registry
 from inorder.sinks.audit import audit
 from inorder.sinks.database import Database
-from tests.api import APPLIED, BOOK, CALL, book, client_for, dead_port, declared_pipeline
-from tests.events import booking, traffic
+from tests.api import (
+    APPLIED,
+    BOOK,
+    CALL,
+    DECLARATIONS,
+    book,
+    client_for,
+    dead_port,
+    lasting_pipeline,
+)
+from tests.events import START, booking, traffic
 from tests.oracle import wrong_rows
-from tests.pipeline import Pipeline, fresh_settings
 
 pytestmark = pytest.mark.real_kafka
 JSON = {"Content-Type": "application/json"}
 
 
-@pytest.fixture(scope="module")
-def shared(services, tmp_path_factory):
-    """Runs no worker unless a test drains it. Each test keeps to keys of its own."""
-    with Pipeline(fresh_settings(services), tmp_path_factory.mktemp("api")) as pipeline:
-        yield pipeline.migrate()
+shared, declared = lasting_pipeline(), lasting_pipeline(DECLARATIONS)
 
 
 @pytest.fixture(scope="module")
 def api(shared):
     with client_for(shared.settings) as client:
         yield client
-
-
-@pytest.fixture(scope="module")
-def declared(services, tmp_path_factory):
-    with declared_pipeline(services, tmp_path_factory.mktemp("api")) as pipeline:
-        yield pipeline
 
 
 @pytest.fixture(scope="module")
@@ -107,6 +106,31 @@ def test_retries_count_once_on_any_replica_and_conflicts_are_kept(pipeline):
     assert pipeline.value("SELECT kind FROM dead_letters") == "conflict"
     with Database(pipeline.settings) as db:
         assert audit(db, reservations).differences == []
+
+
+def test_callers_and_sinks_may_race_on_one_key_under_every_strategy(make_pipeline, tmp_path):
+    strategies = ["deltas", "trigger", "materialized", "group-by"]
+    (file := tmp_path / "raced.py").write_text(
+        "from inorder.schemas import *\nfrom inorder.schemas.bundled import ReservationEvent\n"
+        "moves = {'new': {'register': 'held'}, 'held': {'cancel': 'new'}}\n"
+        "tables = {s.replace('-', '_'): Totals(by='user_id', columns={'n': Count()}, strategy=s)"
+        f" for s in {strategies}}}\n"
+        "tables['seats'] = State(on='action', initial='new', transitions=moves)\n"
+        "stream = Stream('reservations', ReservationEvent, key='reservation_id', tables=tables)"
+    )
+    pipeline = make_pipeline(streams=str(file)).migrate()
+    sent = [booking(n * 7 % 48, "seat", ["register", "cancel"][n % 2]) for n in range(48)]
+    with client_for(pipeline.settings) as api, pipeline.running(), ThreadPoolExecutor(6) as pool:
+        for answer in pool.map(lambda event: api.post(BOOK, json=event, params=APPLIED), sent):
+            assert answer.json()["state"].keys() == {"seats", "deltas", "trigger", "materialized"}
+        pipeline.wait()
+    for strategy in strategies:
+        assert pipeline.value(f'SELECT n FROM "{strategy.replace("-", "_")}"') == 48
+    # In order of time the actions alternate, so each is legal and the last is a cancel.
+    assert pipeline.query("SELECT status, event_time FROM seats") == [
+        {"status": "new", "event_time": START + timedelta(seconds=47)}
+    ]
+    assert pipeline.query("SELECT * FROM anomalies") == []
 
 
 def test_missing_id_and_time_are_filled_in_and_an_array_keeps_its_order(shared, api):
@@ -242,7 +266,6 @@ def test_event_that_cannot_be_applied_in_time_is_accepted_and_applied_later(pipe
         registry.pause_writers(db, "reservations")
         assert api.post(BOOK, json=book("held"), params=APPLIED).status_code == 202
         assert api.get("/tables/reservations/held").status_code == 404
-        db.connection.execute("ROLLBACK; BEGIN")
     pipeline.drain()
     assert len(history(pipeline, "held")) == 1
 
