@@ -147,7 +147,7 @@ class Decoder:
         return {path: row[name] for name, path in self._paths.items()}
 
     def _parsed(self, text: pl.DataFrame) -> pl.DataFrame:
-        parsers = {Kind.TIME: _times, Kind.DATE: lambda dates: dates.str.to_date("%F")}
+        parsers = {Kind.TIME: _times, Kind.DATE: _dates}
         kinds = {name: self._stream.columns[name].kind for name in text.columns}
         return text.with_columns(
             parsers[kind](text[name]) for name, kind in kinds.items() if kind in parsers
@@ -170,6 +170,10 @@ def _has_long_number(text: bytes) -> bool:
     return bool(
         pl.Series([text.decode("latin-1")]).str.contains(LONG_NUMBER.pattern.decode()).item()
     )
+
+
+def _dates(text: pl.Series) -> pl.Series:
+    return text.str.to_date("%F")
 
 
 def _times(text: pl.Series) -> pl.Series:

@@ -70,4 +70,4 @@ def among(frame: pl.DataFrame, values: pl.Series) -> pl.Series:
 
 def weight(frame: pl.DataFrame) -> int:
     """Roughly the bytes that a frame takes. Polars leaves out the 16 that locate each string."""
-    return int(frame.estimated_size()) + 16 * frame.dtypes.count(pl.String) * frame.height
+    return int(frame.estimated_size()) + 16 * frame.dtypes.count(pl.String()) * frame.height

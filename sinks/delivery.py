@@ -1,5 +1,6 @@
 """The sink's transaction: a stream's batches, and the offsets that they bring it to."""
 
+import random
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -15,6 +16,8 @@ from inorder.sinks import progress, registry, rejects
 from inorder.sinks.database import Database
 from inorder.sinks.progress import Offset, Position
 from inorder.sinks.store import Outcome, Partials, store
+
+_LANE = random.getrandbits(31)  # this sink's own rows of `_activity`, which no other waits for
 
 
 class MovedError(InorderError):
@@ -73,7 +76,7 @@ def deliver(
         counts = total.counts()
         counts["repeated"] += sum(batch.header.repeats for batch in batches)
         if any(counts.values()) or any(batch.header.lateness for batch in batches):
-            _count(db, stream, min(moved), batches, counts, backlog)
+            _count(db, stream, batches, counts, backlog)
     for outcome, count in counts.items():
         OUTCOMES.labels(stream.name, outcome).inc(count)
     return moved, total
@@ -124,7 +127,6 @@ def _partials(batches: Iterable[Batch]) -> Partials | None:
 def _count(
     db: Database,
     stream: Stream[Any],
-    lane: int,
     batches: Sequence[Batch],
     counts: Mapping[str, int],
     backlog: int,
@@ -132,4 +134,4 @@ def _count(
     received: list[Any] = [b.frames[EVENTS][RECEIVED].min() for b in batches if EVENTS in b.frames]
     oldest = min(filter(None, received), default=None)
     histogram = lateness.added(*(batch.header.lateness for batch in batches))
-    db.run("count_activity", stream.name, lane, *counts.values(), backlog, oldest, histogram)
+    db.run("count_activity", stream.name, _LANE, *counts.values(), backlog, oldest, histogram)
