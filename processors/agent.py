@@ -67,7 +67,7 @@ def _add_agent(
     class Fetches(faust.Channel):  # type: ignore[misc]
         async def __anext__(self) -> Fetch:
             while not stop.is_set():
-                if fetch := await app.loop.run_in_executor(thread, pump.fetch):
+                if fetch := await asyncio.wrap_future(thread.submit(pump.fetch)):
                     return fetch
             raise _StoppedError
 

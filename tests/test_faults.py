@@ -9,7 +9,7 @@ import pytest
 from tests import oracle as naive
 from tests.faults import menu, oracle
 from tests.faults.kit import private_services
-from tests.faults.load import Traffic
+from tests.faults.load import STREAMS, Traffic
 from tests.faults.run import Stage, rounds_from, run
 from tests.pipeline import Pipeline, fresh_settings
 
@@ -27,7 +27,9 @@ TOUR = [
 def test_tables_stay_right_through_faults_of_workers_brokers_and_database(tmp_path):
     faults = sum(map(len, TOUR))
     with private_services(tmp_path / "stack", brokers=3) as services:
-        pipeline = Pipeline(fresh_settings(services), tmp_path).migrate(partitions=3)
+        pipeline = Pipeline(fresh_settings(services, streams=STREAMS), tmp_path).migrate(
+            partitions=3
+        )
         topics = pipeline.admin().list_topics(timeout=30).topics.values()
         assert {len(p.replicas) for topic in topics for p in topic.partitions.values()} == {3}
         report = run(Stage(services, pipeline), cycle(TOUR), seed=1, faults=faults, events=15_000)
@@ -40,13 +42,14 @@ def test_tables_stay_right_through_faults_of_workers_brokers_and_database(tmp_pa
     [
         ("duplicate_gate", "friend_call_counts"),
         ("commit_order", "_history"),
-        ("repair", "reservations"),
+        ("repair", "orders"),
     ],
 )
-def test_the_runner_catches_a_broken_safeguard(services, pipeline, sabotage, spoilt):
-    rounds = repeat({"sink": menu.lose_commit})
+def test_the_runner_catches_a_broken_safeguard(services, make_pipeline, sabotage, spoilt):
+    pipeline = make_pipeline(streams=STREAMS).migrate()
+    rounds = repeat({"processor": menu.terminate, "sink": menu.lose_commit})
     report = run(
-        Stage(services, pipeline), rounds, seed=2, faults=1, events=6000, sabotage=sabotage
+        Stage(services, pipeline), rounds, seed=2, faults=2, events=6000, sabotage=sabotage
     )
     assert any(name.endswith(spoilt) for name in report.problems), report.problems
 
@@ -60,6 +63,7 @@ def test_a_seed_decides_the_events_and_the_faults():
 def test_the_runners_oracle_agrees_with_the_naive_one():
     traffic = Traffic(seed=3, size=3000, span_s=400)
     events = {name.replace("-", "_"): rows.to_dicts() for name, rows in traffic.events.items()}
+    del events["orders"]
     fast = dict(oracle.expected(traffic.events, traffic.broken))
     for name, rows in naive.expected(**events).items():
         columns = naive.QUERIES[name].replace("::text", "").split(", ")

@@ -61,10 +61,10 @@ def stoppage(pipeline, *kinds):
     return said
 
 
-def recovered(pipeline, accept_loss=False):
+def recovered(pipeline, *, accept_loss=False, **options):
     with Database(pipeline.settings) as db:
         topics = Topics(Cluster(pipeline.settings))
-        return recover(db, topics, reservations, accept_loss=accept_loss).losses
+        return recover(db, topics, reservations, accept_loss=accept_loss, **options).losses
 
 
 def test_one_key_spread_over_partitions_by_clients_of_every_codec(pipeline):
@@ -87,7 +87,8 @@ def test_neither_an_empty_partition_nor_one_far_behind_holds_up_or_spoils_the_re
 
 
 @real_kafka
-def test_aborted_events_never_count_and_markers_never_hold_up_wait(pipeline):
+def test_aborted_events_never_count_and_markers_never_hold_up_wait(make_pipeline):
+    pipeline = make_pipeline(kafka_properties={"isolation.level": "read_uncommitted"}).migrate()
     identity = {"transactional.id": pipeline.settings.namespace, "log_level": 0}
     producer = Producer({"bootstrap.servers": pipeline.settings.kafka} | identity)
     producer.init_transactions(60)
@@ -161,6 +162,16 @@ def test_a_source_created_anew_stops_the_workers_until_the_loss_is_accepted(pipe
     with pytest.raises(InorderError, match="--accept-loss"):
         recovered(pipeline)
     assert "from offset 10 of partition 0 on" in recovered(pipeline, accept_loss=True)[0]
+    pipeline.drain()
+    assert_right(pipeline, events)
+
+
+@real_kafka
+def test_reading_from_the_start_again_counts_nothing_twice(pipeline):
+    events = send(pipeline, 10)
+    pipeline.drain()
+    assert recovered(pipeline, from_start=True) == []
+    assert committed(pipeline) == 0
     pipeline.drain()
     assert_right(pipeline, events)
 

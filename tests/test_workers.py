@@ -8,7 +8,6 @@ from datetime import timedelta
 from types import SimpleNamespace
 
 import pytest
-from confluent_kafka.admin import AlterConfigOpType, ConfigEntry, ConfigResource
 
 from inorder.processors.agent import run_agents
 from inorder.stack.services import _mock_kafka
@@ -58,24 +57,16 @@ def test_a_sink_frozen_in_a_copy_loses_its_locks_and_does_no_harm_when_it_thaws(
 
 @pytest.mark.real_kafka
 def test_a_refused_batch_ends_the_processor_and_loses_nothing(pipeline):
-    def limit(size):
-        entry = ConfigEntry("max.message.bytes", size, incremental_operation=AlterConfigOpType.SET)
-        topic = ConfigResource("topic", ordered, incremental_configs=[entry])
-        admin.incremental_alter_configs([topic])[topic].result()
-        eventually(
-            lambda: admin.describe_configs([topic])[topic].result()[entry.name].value == size
-        )
-
-    admin, ordered = pipeline.admin(), pipeline.topic("reservations.ordered")
+    ordered = pipeline.topic("reservations.ordered")
     events = [booking(second, second) for second in range(500)]
-    limit("1000")
+    pipeline.configure(ordered, {"max.message.bytes": "1000"})
     pipeline.publish("reservations", events)
     ended = pipeline.cli("processor")
     assert ended.returncode == 1
     assert f"Kafka refused a batch for {ordered}" in ended.stderr.splitlines()[-1]
     assert "Traceback" not in ended.stderr
 
-    limit("1048588")
+    pipeline.configure(ordered, {"max.message.bytes": "1048588"})
     pipeline.drain()
     assert oracle.wrong_rows(pipeline, reservations=events) == {}
 

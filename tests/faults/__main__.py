@@ -9,6 +9,7 @@ import click
 
 from inorder.schemas import Settings
 from inorder.stack.services import local_services
+from tests.faults.load import STREAMS
 from tests.faults.run import Stage, rounds_from, run
 from tests.faults.sabotage import SABOTAGES
 from tests.pipeline import Pipeline
@@ -25,7 +26,7 @@ def main(seed, faults, events, brokers, sabotage):
     began, folder = time.monotonic(), Path(tempfile.mkdtemp(prefix="inorder-faults-"))
     click.echo(f"Logs are in {folder}, which is kept if the run fails.")
     with local_services(folder / "stack", brokers=brokers) as services:
-        settings = Settings(kafka=services.kafka, database=services.database)
+        settings = Settings(kafka=services.kafka, database=services.database, streams=STREAMS)
         stage = Stage(services, Pipeline(settings, folder).migrate(partitions=4))
         options = {"seed": seed, "faults": faults, "events": events, "sabotage": sabotage}
         report = run(stage, rounds_from(seed), say=click.echo, **options)

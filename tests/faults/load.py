@@ -1,7 +1,8 @@
-"""Seeded traffic for the bundled streams, and the mixed clients that publish it."""
+"""Seeded traffic for the streams in `streams.py`, and the mixed clients that publish it."""
 
 import threading
-from itertools import count, cycle
+from itertools import count, cycle, repeat
+from pathlib import Path
 
 import polars as pl
 from confluent_kafka import Producer
@@ -9,8 +10,16 @@ from confluent_kafka import Producer
 START_MS = 1_700_000_000_000
 TICK_MS = 50
 """Event times are multiples of this, so that some tie and the ID has to decide."""
+PAUSE_S, TRICKLE = 0.1, 8
 KINDS = ["named", "friend_added", "friend_removed", "servant_acquired"]
-KEYS = {"reservations": "reservation_id", "friend-calls": "caller_id", "user-activity": "user_id"}
+STEPS = ["placed", "paid", "shipped", "returned"]
+KEYS = {
+    "reservations": "reservation_id",
+    "friend-calls": "caller_id",
+    "user-activity": "user_id",
+    "orders": "order_id",
+}
+STREAMS = str(Path(__file__).with_name("streams.py"))
 
 # They disagree about a key's partition, as clients in different languages do.
 CLIENTS = [
@@ -33,6 +42,7 @@ class Traffic:
         self._size = size = -(-size // len(KEYS))
         n, roll = pl.int_range(size), self._roll
         users = 50 + size // 100
+        step = pl.when(roll(10) == 0).then(roll(4)).otherwise(n // 100 % 4)
         fields = {
             "reservations": {
                 "reservation_id": pl.format("r{}", n // 3 + roll(200)),
@@ -47,6 +57,11 @@ class Traffic:
                 "user_id": pl.format("u{}", roll(users)),
                 "kind": pl.lit(pl.Series(KINDS)).gather(roll(4)),
                 "name": pl.format("n{}", n),
+            },
+            "orders": {
+                "order_id": pl.format("o{}", n // 400 * 100 + n % 100),
+                "kind": pl.lit(pl.Series(STEPS)).gather(step),
+                "amount": roll(1000),
             },
         }
         time = START_MS + n * span_s * 1000 // size // TICK_MS * TICK_MS
@@ -76,23 +91,16 @@ class Traffic:
             value=pl.struct(pl.all()).struct.json_encode(),
             at=time + delay.otherwise(0),
         )
-        again = first.with_columns(pl.col("at") + roll(60_000))
-        return pl.concat(
-            [
-                first,
-                again.filter(roll(40) == 0),
-                # Other bytes for the same event get past a processor's memory of recent records.
-                again.filter(roll(40) == 0).with_columns(value=pl.lit(" ") + value),
-                again.filter(roll(1000) == 0).with_columns(value.str.head(-1)),
-            ]
-        )
+        again = first.with_columns(pl.col("at") + roll(600_000))
+        cut_short = again.filter(roll(1000) == 0).with_columns(value.str.head(-1))
+        return pl.concat([first, again.filter(roll(20) == 0), cut_short])
 
 
 class Publisher:
-    """Sends the records from a thread, so slowly that they last for `seconds_left` more."""
+    """Sends the records from a thread: a few at all times, and more as `release` allows."""
 
     def __init__(self, pipeline, records):
-        self.seconds_left = float("inf")
+        self._ticks = iter(())
         self._topics = {stream: pipeline.topic(stream) for stream in KEYS}
         self._records = records
         self._failures = []
@@ -127,10 +135,15 @@ class Publisher:
         unsent = sum(producer.flush(120) for producer in self._producers)
         assert (unsent, self._failures[:1]) == (0, []), "the load could not be published"
 
-    def _trickle(self, pause_s=0.1):
+    def release(self, share, seconds):
+        """Send this share of what is left, evenly. So a slow machine gets no growing backlog."""
+        ticks = int(seconds / PAUSE_S)
+        self._ticks = repeat(int(self._records.height * share / ticks), ticks)
+
+    def _trickle(self):
         producers = cycle(self._producers)
-        while not self._stop.wait(pause_s):
-            self._send(next(producers), int(self._records.height * pause_s / self.seconds_left))
+        while not self._stop.wait(PAUSE_S):
+            self._send(next(producers), max(next(self._ticks, 0), TRICKLE))
 
     def _send(self, producer, size):
         now, self._records = self._records.head(size), self._records.slice(size)

@@ -1,4 +1,4 @@
-"""What the bundled tables must hold after millions of events. It imports nothing from the product.
+"""What the tables must hold after millions of events. It imports nothing from the product.
 
 Times are epoch milliseconds.
 """
@@ -8,6 +8,12 @@ from tempfile import TemporaryFile
 import polars as pl
 
 MINUTE = 60_000
+_MOVES = {
+    ("new", "placed"): "open",
+    ("open", "paid"): "paid",
+    ("paid", "shipped"): "shipped",
+    ("shipped", "returned"): "returned",
+}
 _TIMES = {"event_time", "window_start", "window_end"}
 
 
@@ -36,6 +42,8 @@ def expected(events, broken):
     yield "users", named.select("user_id", "name")
     yield "friend_counts", friendly.group_by("user_id").sum()
     yield "servant_counts", drawn.group_by("user_id").len("servants")
+    yield "orders_history", events["orders"]
+    yield from _orders(events["orders"])
     yield "dead_letters", broken.select("stream", payload="value")
 
 
@@ -53,6 +61,19 @@ def wrong_tables(tables, events, broken):
                 f"{unexpected.height} unexpected {unexpected.drop('_sign').head(1).rows()}"
             )
     return wrong
+
+
+def _orders(events):
+    events, statuses, moves = events.sort("event_time", "event_id"), {}, []
+    for order, kind in events.select("order_id", "kind").iter_rows():
+        moves.append(_MOVES.get((statuses.get(order, "new"), kind)))
+        if moves[-1]:
+            statuses[order] = moves[-1]
+    events = events.with_columns(status=pl.Series(moves, dtype=pl.String))
+    orders = events.drop_nulls("status").unique("order_id", keep="last")
+    yield "orders", orders.select("order_id", "status", "event_time", "amount")
+    yield "orders_by_status", orders.group_by("status").agg(orders=pl.len(), value=pl.sum("amount"))
+    yield "anomalies", events.filter(pl.col("status").is_null()).select("event_id", key="order_id")
 
 
 def _windowed(events, field, minutes, total):

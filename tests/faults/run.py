@@ -13,8 +13,8 @@ from tests.faults import menu, oracle
 from tests.faults.crew import BrokenPromiseError, Crew
 from tests.faults.load import Publisher, Traffic
 
-ROUND_S = 13
-"""A guess, by which the load is spread over the run."""
+ROUND_S = 10
+"""About how long a round takes. Its share of the events is spread over this time."""
 EVENT_TIME_PER_ROUND_S = 600
 STALLED_AFTER_S = 180
 KILLS_ALONE_EVERY = 8
@@ -49,7 +49,7 @@ def rounds_from(seed):
 
 
 def run(stage, rounds, *, seed, faults, events, sabotage=None, say=lambda _: None):
-    """Take rounds until `faults` have struck. The pipeline must be migrated."""
+    """Take rounds until `faults` have struck. The pipeline must be migrated to `load.STREAMS`."""
     report, rng = Report(), random.Random(seed)
     traffic = Traffic(seed, events, span_s=EVENT_TIME_PER_ROUND_S * (faults // 3 + 1))
     with (
@@ -59,10 +59,9 @@ def run(stage, rounds, *, seed, faults, events, sabotage=None, say=lambda _: Non
         targets = {"processor": processors, "sink": sinks, "postgres": stage, "kafka": stage}
         try:
             with Publisher(stage.pipeline, traffic.records) as publisher:
+                _catch_up(stage, processors, sinks)
                 while (left := faults - report.struck.total()) > 0:
-                    publisher.seconds_left = ROUND_S * (left / 3 + 1)
-                    if not report.struck:
-                        _catch_up(stage, processors, sinks)
+                    publisher.release(1 / (left / 3 + 1), ROUND_S)
                     faults_now, began = next(rounds), time.monotonic()
                     struck = _strike(faults_now, targets, rng)
                     report.struck.update(struck)
