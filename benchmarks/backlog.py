@@ -33,10 +33,14 @@ class Backlog:
         return f"{self.namespace}.{topic.stream}"
 
 
+def new_namespace() -> str:
+    return f"bench_{uuid.uuid4().hex[:8]}"
+
+
 @contextmanager
 def published(dataset: Dataset, services: Services) -> Iterator[Backlog]:
     """Publish under a new namespace; on leaving, delete every topic that has its prefix."""
-    backlog = Backlog(dataset, services, f"bench_{uuid.uuid4().hex[:8]}")
+    backlog = Backlog(dataset, services, new_namespace())
     admin = AdminClient({"bootstrap.servers": services.kafka})
     stamped = {"message.timestamp.type": "LogAppendTime"}  # as `inorder migrate` sets it
     topics = [
@@ -53,20 +57,31 @@ def published(dataset: Dataset, services: Services) -> Iterator[Backlog]:
         deleted.result()
 
 
-def _publish(backlog: Backlog, topic: Topic) -> None:
-    dataset, name = backlog.dataset, backlog.topic_name(topic)
-    producer = Producer(
+def plain_producer(services: Services, linger_ms: int = 100) -> Producer:
+    return Producer(
         {
-            "bootstrap.servers": backlog.services.kafka,
+            "bootstrap.servers": services.kafka,
             "partitioner": "murmur2_random",
             "compression.type": "lz4",
             "enable.idempotence": True,
-            "linger.ms": 100,
+            "linger.ms": linger_ms,
             "log_level": 3,  # a new broker refuses the first request for a producer ID
             "delivery.report.only.error": True,
             "on_delivery": _raise_undelivered,
         }
     )
+
+
+def rendered(topic: Topic, events: pl.DataFrame) -> pl.DataFrame:
+    """Each event's Kafka `key`, and its JSON `value`."""
+    return events.with_columns(pl.col("event_time").dt.strftime("%Y-%m-%dT%H:%M:%S%.3fZ")).select(
+        key=topic.key, value=pl.struct(pl.all()).struct.json_encode()
+    )
+
+
+def _publish(backlog: Backlog, topic: Topic) -> None:
+    dataset, name = backlog.dataset, backlog.topic_name(topic)
+    producer = plain_producer(backlog.services)
     producer.list_topics(name)
     dice = Dice(f"{dataset.shape.seed} padding")
     for file in dataset.arrivals(topic):
@@ -75,10 +90,7 @@ def _publish(backlog: Backlog, topic: Topic) -> None:
                 events = events.with_columns(
                     padding=dice.text(dataset.shape.padding, events.height)
                 )
-            records = events.with_columns(
-                pl.col("event_time").dt.strftime("%Y-%m-%dT%H:%M:%S%.3fZ")
-            ).select(key=topic.key, value=pl.struct(pl.all()).struct.json_encode())
-            for key, value in records.iter_rows():
+            for key, value in rendered(topic, events).iter_rows():
                 producer.produce(name, value, key)
             producer.flush()
     closing_time = f"{dataset.horizon + timedelta(minutes=30):%Y-%m-%dT%H:%M:%S}.000Z"

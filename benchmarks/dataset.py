@@ -42,17 +42,19 @@ def generate(workload: Workload, shape: Shape, folder: Path, today: datetime) ->
         files.mkdir(parents=True)
         topics = len(workload.topics)
         count = len(range(index, shape.events, topics))
-        for number, chunk in enumerate(_arrivals(topic, shape, count, start, topics)):
-            chunk.write_parquet(files / f"{number:06}.parquet", compression="lz4")
+        for number, chunk in enumerate(arrivals(topic, shape, count, start, topics)):
+            chunk.drop("arrival_ms").write_parquet(
+                files / f"{number:06}.parquet", compression="lz4"
+            )
         events[topic.stream] = pl.scan_parquet(files).filter(is_repeat=False).drop("is_repeat")
     tables = [_stored(table, folder) for table in workload.oracle(events, horizon)]
     return Dataset(workload, shape, folder, horizon, tables)
 
 
-def _arrivals(
+def arrivals(
     topic: Topic, shape: Shape, count: int, start: datetime, topics: int
 ) -> Iterator[pl.DataFrame]:
-    """Chunks in arrival order. Records still on their way when a chunk ends join a later one."""
+    """Chunks in order of `arrival_ms`. Records still on their way when one ends join a later one."""
     dice = Dice(f"{shape.seed} {topic.stream}")
     start_ms = int(start.timestamp() * 1000)
 
@@ -73,7 +75,7 @@ def _arrivals(
         is_last = first + size == count
         arrived = (pl.col("arrival_ms") < slot_ms(pl.lit(first + size, pl.Int64))) | is_last
         on_the_way = [records.filter(~arrived)]
-        yield records.filter(arrived).drop("arrival_ms")
+        yield records.filter(arrived)
 
 
 def _disorder(events: pl.DataFrame, dice: Dice, shape: Shape) -> pl.DataFrame:

@@ -3,7 +3,7 @@
 import json
 import os
 import platform
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict
 from pathlib import Path
 from statistics import median
@@ -40,11 +40,8 @@ def describe(name: str, run: Result) -> str:
 
 def table(results: Results) -> str:
     """Markdown. Figures are medians, but memory and wrong rows are those of the worst run."""
-    lines = [
-        "| Contender | Events | Events/s | Range | Start-up, s | CPU per event, µs"
-        " | Largest worker, MB | Wrong rows |",
-        "|---" + "|--:" * 7 + "|",
-    ]
+    header = ["Contender", "Events", "Events/s", "Range", "Start-up, s", "CPU per event, µs"]
+    rows = []
     for name, runs in results.items():
         rates = [run.events_per_s for run in runs]
         peak_mb = max((peak for run in runs for peak in run.peak_mb.values()), default=0)
@@ -58,8 +55,14 @@ def table(results: Results) -> str:
             f"{peak_mb:,.0f}" if peak_mb else "",
             f"{max(run.wrong_rows for run in runs):,}",
         ]
-        lines.append(f"| {' | '.join(cells)} |")
-    return "\n".join(lines)
+        rows.append(cells)
+    return markdown([*header, "Largest worker, MB", "Wrong rows"], rows)
+
+
+def markdown(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
+    """A table of figures, whose first column names the rows."""
+    head, *body = (f"| {' | '.join(cells)} |" for cells in [header, *rows])
+    return "\n".join([head, "|---" + "|--:" * (len(header) - 1) + "|", *body])
 
 
 def write_json(file: Path, shape: Shape, results: Results) -> None:
