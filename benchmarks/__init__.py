@@ -1,1 +1,1 @@
-"""Benchmarks, run from a checkout: `python -m benchmarks.drain` or `.compare`."""
+"""Benchmarks, run from a checkout: `python -m benchmarks.drain --help`, and so on."""

@@ -91,13 +91,13 @@ def _publish(backlog: Backlog, topic: Topic) -> None:
                     padding=dice.text(dataset.shape.padding, events.height)
                 )
             for key, value in rendered(topic, events).iter_rows():
-                producer.produce(name, value, key)
+                producer.produce(name, topic.encode(value), key)
             producer.flush()
     closing_time = f"{dataset.horizon + timedelta(minutes=30):%Y-%m-%dT%H:%M:%S}.000Z"
     for partition in range(dataset.shape.partitions):
         event_id = str(uuid.UUID(int=partition, version=4))
         closer = {**topic.closer, "event_id": event_id, "event_time": closing_time}
-        producer.produce(name, json.dumps(closer), "closer", partition=partition)
+        producer.produce(name, topic.encode(json.dumps(closer)), "closer", partition=partition)
     producer.flush()
 
 

@@ -39,7 +39,7 @@ class FinishLine:
         self._probes: list[Probe] = []
         self._awaited: list[tuple[sql.Composed, set[str]]] = []
         last = _last_events(dataset)
-        for table in dataset.tables:
+        for table in (table for table in dataset.tables if table.is_polled):
             self._probes.append(_probe(table, schema, last))
             if list(table.key) == ["event_id"]:
                 lookup = select(table, schema, sql.SQL("event_id::text"))

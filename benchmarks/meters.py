@@ -61,9 +61,7 @@ class Meters:
         """By stage, the most that any one of its workers has had resident."""
         peaks: dict[str, float] = {}
         for worker in self._workers:
-            status = Path(f"/proc/{worker.pid}/status").read_text()
-            (kb,) = re.findall(r"VmHWM:\s*(\d+)", status)
-            peaks[worker.name] = max(peaks.get(worker.name, 0), int(kb) * 1024 / 1e6)
+            peaks[worker.name] = max(peaks.get(worker.name, 0), peak_mb(worker))
         return peaks
 
     def raise_if_stuck(self) -> None:
@@ -72,6 +70,12 @@ class Meters:
                 raise worker.failure()
         if time.monotonic() - self.launched_at > self._timeout_s:
             raise self._workers[-1].failure(f"had not finished after {self._timeout_s:g} s")
+
+
+def peak_mb(process: Process) -> float:
+    """The most that it has had resident, or 0 if it has ended and nobody has yet waited for it."""
+    status = Path(f"/proc/{process.pid}/status").read_text()
+    return sum(int(kb) for kb in re.findall(r"VmHWM:\s*(\d+)", status)) * 1024 / 1e6
 
 
 def _cpu_s(processes: Sequence[psutil.Process]) -> float:

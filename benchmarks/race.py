@@ -50,10 +50,16 @@ class Result:
 
 def race(contender: Contender, backlog: Backlog, folder: Path, timeout_s: float) -> Result:
     """Drain the backlog. The workers are gone and their tables dropped when this returns."""
-    dataset, services = backlog.dataset, backlog.services
     entry = contender.enter(backlog, folder)
+    with fresh_start(backlog.services.database, entry.schema):
+        return drain(entry, backlog, timeout_s)
+
+
+def drain(entry: Entry, backlog: Backlog, timeout_s: float) -> Result:
+    """Start the workers, kill them once the last row is readable, and check their tables."""
+    dataset, services = backlog.dataset, backlog.services
     finish_line = FinishLine(dataset, entry.schema)
-    with fresh_start(services.database, entry.schema), ExitStack() as running:
+    with ExitStack() as running:
         meters = Meters(services, entry.workers, timeout_s)
         for worker in entry.workers:
             running.callback(worker.kill)

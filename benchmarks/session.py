@@ -1,4 +1,4 @@
-"""What `drain` and `compare` share: their options, the servers and the generated datasets."""
+"""What the benchmarks share: options, the servers and the generated datasets."""
 
 import shutil
 import sys

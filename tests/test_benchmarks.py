@@ -1,7 +1,7 @@
-"""The benchmark's check passes right tables and counts each kind of wrong row."""
+"""The benchmarks' checks catch wrong answers, and their traffic and timings are as described."""
 
 import secrets
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 
 import polars as pl
 import psycopg
@@ -9,9 +9,15 @@ import pytest
 
 from benchmarks.check import check
 from benchmarks.dataset import generate
+from benchmarks.latency import Look, latencies
+from benchmarks.live import schedules
 from benchmarks.peers import create_tables
+from benchmarks.reads import Read, time_reads
 from benchmarks.workloads.bundled import BUNDLED
+from benchmarks.workloads.dice import Dice
+from benchmarks.workloads.floods import FLOODS
 from benchmarks.workloads.model import Shape
+from inorder.schemas import InorderError
 
 TODAY = datetime(2026, 3, 1, tzinfo=UTC)
 
@@ -92,3 +98,43 @@ def test_a_seed_gives_the_same_disordered_records_with_repeats(dataset, tmp_path
         assert arrived.equals(records(again, topic))
         assert arrived["event_id"].n_unique() == 1_000 < arrived.height
         assert not arrived["event_time"].is_sorted()
+
+
+def test_a_read_that_gives_too_little_fails(services, right_tables):
+    _, schema = right_tables
+    query = "SELECT calls FROM friend_call_counts WHERE friend <> %s"
+    (taken,) = time_reads(services.database, schema, [Read("All", query, [("", 1_000)])], 0.1)
+    assert taken
+    with pytest.raises(InorderError, match="gave 1000"):
+        time_reads(services.database, schema, [Read("All", query, [("", 1_001)])], 0.1)
+
+
+def test_an_event_is_readable_once_its_own_transaction_has_ended():
+    sent = pl.DataFrame({"event_id": ["slow", "quick"], "due": [0.5, 1.0]})
+    looks = [Look(1, "7:7:"), Look(2, "7:9:7"), Look(3, "7:18:7,17"), Look(4, "17:19:17")]
+    assert latencies(sent, [("quick", 8), ("slow", 7)], looks).to_list() == [3.5, 1.0]
+
+
+def test_live_traffic_reaches_its_rate_and_no_event_is_sent_before_it_happens():
+    records = pl.concat(
+        chunk.select("due", "happens") for plan in schedules(20_000, 6) for chunk in plan
+    )
+    assert records.filter(pl.col("due") >= 4).height / 2 == pytest.approx(20_000, rel=0.03)
+    assert (records["happens"] <= records["due"]).all()
+    assert records["due"].max() < 6
+
+
+def test_each_flood_brings_the_new_events_that_its_name_implies(dataset):
+    usual = records(dataset, BUNDLED.topics[0])
+    new = {
+        flood.name: flood.make(usual, Dice("test"), timedelta(days=1))
+        .join(usual, on="event_id", how="anti")
+        .unique()
+        for flood in FLOODS["bundled"]
+    }
+    assert new["repeats of stored events"].is_empty()
+    assert new["repeats, each event 100 times"].height == 10
+    assert new["one key"]["reservation_id"].to_list() == ["one"] * usual.height
+    late = new["late, a day before each key's stored events"]
+    assert late["event_time"].max() < usual["event_time"].min()
+    assert set(late["reservation_id"]) == set(usual["reservation_id"])

@@ -1,9 +1,8 @@
 """What a workload is made of: its knobs, its topics and the tables that it must produce."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import datetime
-from pathlib import Path
 
 import polars as pl
 
@@ -39,6 +38,7 @@ class Topic:
     key: pl.Expr
     draw: Callable[[Dice, Shape, int, int], pl.DataFrame]
     closer: Mapping[str, str]
+    encode: Callable[[str], bytes] = str.encode  # from an event's JSON to its record
 
 
 @dataclass(frozen=True)
@@ -54,6 +54,7 @@ class Table:
     rows: pl.LazyFrame
     where: str = "true"
     total: str | None = None
+    is_polled: bool = True  # False if too large to sum while the clock runs; it is still checked
 
 
 @dataclass(frozen=True)
@@ -62,4 +63,4 @@ class Workload:
 
     topics: Sequence[Topic]
     oracle: Callable[[Mapping[str, pl.LazyFrame], datetime], Sequence[Table]]
-    declaration: Path | None = None  # for INORDER_STREAMS
+    settings: Mapping[str, str] = field(default_factory=dict)  # such as INORDER_STREAMS

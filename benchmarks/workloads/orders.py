@@ -75,5 +75,5 @@ ORDERS = Workload(
         )
     ],
     oracle=oracle,
-    declaration=Path(__file__).parents[2] / "examples" / "orders" / "orders.py",
+    settings={"INORDER_STREAMS": str(Path(__file__).parents[2] / "examples/orders/orders.py")},
 )

@@ -1,0 +1,1 @@
+"""Streams for `INORDER_STREAMS`, which the variants of the workloads run."""
