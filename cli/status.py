@@ -1,10 +1,10 @@
 """`inorder status`."""
 
 import json
-import time
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from datetime import timedelta
+from time import monotonic, sleep
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -82,18 +82,18 @@ def _watch(read: Callable[[], "Report"], show: Callable[["Report"], None], as_js
     from inorder.schemas.errors import UnreachableError
 
     while True:
-        began, pause = time.monotonic(), float(WATCH_EVERY_S)
+        began, pause = monotonic(), float(WATCH_EVERY_S)
         try:
             report = read()
         except UnreachableError as outage:
             failure = json.dumps({"ok": False, "error": str(outage)})
             click.echo(failure if as_json else f"Waiting: {outage}")
         else:
-            pause = max(pause, (time.monotonic() - began) / WATCH_SHARE)
+            pause = max(pause, (monotonic() - began) / WATCH_SHARE)
             if not as_json:
                 click.clear()
             show(report)
-        time.sleep(min(pause, 5 * WATCH_EVERY_S))
+        sleep(min(pause, 5 * WATCH_EVERY_S))
 
 
 def _print_json(report: "Report", period: timedelta) -> None:

@@ -8,9 +8,12 @@ from typing import Generic, TypeVar
 
 from inorder.api.backend import Backend
 from inorder.schemas import InorderError
+from inorder.schemas.errors import UnreachableError
 from inorder.sinks.database import Database
 
 T = TypeVar("T")
+
+_OUTAGE = object()
 
 
 @dataclass(frozen=True)
@@ -47,14 +50,18 @@ class Readings(Generic[T]):
     async def get(
         self, key: Hashable, shortest_s: float, read: Callable[[Database], T]
     ) -> Reading[T]:
-        """A failure is kept too, for `shortest_s`."""
+        """A failure is kept too, for `shortest_s`. An outage answers for every key meanwhile."""
         if fresh := self._fresh(key):
             return fresh
         async with self._turn:
-            self._kept[key] = self._fresh(key) or await self._backend.run(
-                lambda db: self._take(db, shortest_s, read)
-            )
-            return self._kept[key]
+            if fresh := self._fresh(key) or self._fresh(_OUTAGE):
+                return fresh
+            try:
+                reading = await self._backend.run(lambda db: self._take(db, shortest_s, read))
+            except InorderError as failure:
+                reading = Reading(failure, self._clock(), self._clock() + shortest_s)
+            self._kept[_OUTAGE if isinstance(reading.outcome, UnreachableError) else key] = reading
+            return reading
 
     def forget(self) -> None:
         self._kept.clear()
@@ -64,12 +71,7 @@ class Readings(Generic[T]):
         return kept if kept and self._clock() < kept.expires_at else None
 
     def _take(self, db: Database, shortest_s: float, read: Callable[[Database], T]) -> Reading[T]:
-        try:
-            _ = db.connection  # opening one is no part of the cost
-            began = self._clock()
-            value = read(db)
-        except InorderError as failure:
-            return Reading(failure, self._clock(), self._clock() + shortest_s)
-        now = self._clock()
+        _ = db.connection  # opening one is no part of the cost
+        began, value, now = self._clock(), read(db), self._clock()
         keep_s = max(shortest_s, min(self._longest_s, (now - began) / self._share))
         return Reading(value, now, now + keep_s)

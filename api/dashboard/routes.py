@@ -25,6 +25,7 @@ from inorder.sinks.database import Database
 
 STATUS_S = 3
 PANEL_S = 5
+RETRY_TIMEOUT_S = 600
 
 Period = Literal["5m", "15m", "1h", "6h", "1d"]
 LetterIds = list[Annotated[int, Field(ge=0, lt=2**63)]] | None
@@ -114,7 +115,9 @@ def build(backend: Backend) -> APIRouter:
     ) -> Response:
         """The body must be JSON, which another site's page cannot send without asking first."""
         ids = request.get("ids")
-        tried = await backend.run(lambda db: dead_letters.retry(db, backend.settings, stream, ids))
+        tried = await backend.run(
+            lambda db: dead_letters.retry(db, backend.settings, stream, ids), RETRY_TIMEOUT_S
+        )
         panels.forget()
         statuses.forget()
         return _answer(to_json(tried))

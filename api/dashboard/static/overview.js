@@ -63,7 +63,7 @@ const span = ({ at, step_s }) => timeAxis({ range: [local(at[0]), local(at.at(-1
 
 function stack(activity, series, describe) {
   const hovertext = activity.at.map((start, step) => label(clock(start), ...describe(step)));
-  return series.map(([tone, , y]) => ({ type: "bar", x: middles(activity), y, hovertext, marker: { color: colour(tone) } }));
+  return series.map(([tone, , y]) => ({ type: "bar", x: middles(activity), y, hovertext, marker: { color: colour(tone), line: { width: 0 } } }));
 }
 
 export function showThroughput(panel, activity, period) {

@@ -1,0 +1,88 @@
+"""Window advice, against exact quantiles and against what the reorder buffer then does."""
+
+import csv
+import gzip
+import math
+from datetime import timedelta
+from fractions import Fraction
+from itertools import accumulate, groupby
+from pathlib import Path
+
+import polars as pl
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from inorder.monitoring.advice import Lateness
+from inorder.monitoring.reorder import Reorder
+from inorder.processors.frames import LATE, OFFSET, PARTITION, RECEIVED, TIME
+from inorder.processors.lateness import added, histogram
+from inorder.processors.reorder import ReorderBuffer
+from inorder.schemas import Hopping, Tumbling
+
+PHONES = Path(__file__).parents[2] / "shared/data/phones-1.csv.gz"
+MS = timedelta(milliseconds=1)
+
+
+def lateness_of(behind_ms):
+    return Lateness(histogram(pl.Series(behind_ms, dtype=pl.Int64) * 1000))
+
+
+def quantile(values, share):
+    return sorted(values)[math.ceil(Fraction(str(share)) * len(values)) - 1]
+
+
+@given(st.lists(st.integers(0, 10**7), min_size=1, max_size=50), st.integers(0, 3000))
+def test_the_advised_grace_is_enough_and_at_most_a_fifth_too_long(behind_ms, punctual):
+    behind_ms += [0] * punctual
+    advice = lateness_of(behind_ms).advice()
+    assert [each.share for each in advice] == [0.99, 0.999]
+    for each in advice:
+        exact = quantile(behind_ms, each.share)
+        assert exact <= each.grace / MS <= exact * 1.2 + 1
+
+
+def test_one_straggler_in_a_hundred_is_allowed_and_two_are_not():
+    assert lateness_of([0] * 99 + [1024]).advice()[0].grace == timedelta(0)
+    assert lateness_of([0] * 98 + [1024] * 2).advice()[0].grace == 1100 * MS
+
+
+def test_there_is_no_advice_without_events_and_no_grace_past_a_day():
+    assert Lateness([]).advice() == []
+    assert [each.grace for each in lateness_of([2 * 86_400_000]).advice()] == [None, None]
+
+
+def test_a_hopping_window_tolerates_its_overlap_and_survives_the_client_id():
+    reorder = Reorder.of(Hopping(5000 * MS, 1000 * MS), 250 * MS)
+    assert (reorder.tolerated, reorder.longest_hold) == (4250 * MS, 5250 * MS)
+    assert Reorder.announced_by(reorder.client_id) == reorder
+    assert Reorder.announced_by("billing") is None
+
+
+def reordered(arrivals, window, grace):
+    """The histogram and the number of late events, with a fetch for each half second."""
+    buffer, found, late = ReorderBuffer(Tumbling(window), grace, ["event_time"]), [], 0
+    for tick, fetched in groupby(arrivals, lambda event: event[1] // 500):
+        happened, arrived = (pl.Series(times) * 1000 for times in zip(*fetched, strict=True))
+        events = pl.DataFrame({"event_time": happened, RECEIVED: arrived}).cast(TIME)
+        now = (tick + 1) * 500_000
+        found = added(found, buffer.add(events.with_columns(**{PARTITION: 0, OFFSET: 0}), 1, now))
+        if (released := buffer.release(now)) is not None:
+            late += released[LATE].sum()
+    return Lateness(found), late
+
+
+@pytest.mark.skipif(not PHONES.exists(), reason="needs ../shared/data")
+def test_advice_for_real_phones_orders_the_share_that_it_names():
+    with gzip.open(PHONES, "rt") as file:
+        arrivals = [(int(row["event_ms"]), int(row["arrival_ms"])) for row in csv.DictReader(file)]
+    times = [happened for happened, _ in arrivals]
+    behind_ms = [newest - time for newest, time in zip(accumulate(times, max), times, strict=True)]
+    lateness, late_without_grace = reordered(arrivals, 100 * MS, timedelta(0))
+    assert (lateness.events, lateness.out_of_order) == (9600, 1544)
+    advice = lateness.advice()
+    for each in advice:
+        exact = quantile(behind_ms, each.share)
+        assert exact <= each.grace / MS <= exact * 1.2
+    _, late = reordered(arrivals, advice[-1].window, advice[-1].grace)
+    assert late <= 9 < late_without_grace
