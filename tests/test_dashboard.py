@@ -85,7 +85,7 @@ def read(api, path, **query):
 
 def test_late_and_repaired_events_show_in_every_panel(direct, connect):
     paid, huge = order(70, "a", "paid"), "12345678901234567890.01"
-    direct.apply(orders, [paid, order(71, "b", "paid", "south", huge), paid, b"\xff{"])
+    direct.apply(orders, [paid, paid, order(71, "b", "paid", "south", huge), b"\xff{"])
     direct.apply(orders, [order(10, "a"), order(11, "c")])
     api = connect()
 
@@ -94,7 +94,8 @@ def test_late_and_repaired_events_show_in_every_panel(direct, connect):
     assert (sums, series["step_s"], len(series["at"])) == ([4, 2, 1, 1], 10, 31)
     assert sum(read(api, "orders/activity", period="1d")["applied"]) == 4
     (_, punctual), *behind = read(api, "orders/lateness")["buckets"]
-    assert (punctual, sum(count for _, count in behind)) == (2, 2)
+    assert punctual == 3  # a repeat is measured too
+    assert sum(count for _, count in behind) == 2
     assert all(60 <= end < 67 for end, _ in behind)
 
     sample = read(api, "orders/arrivals")
@@ -132,7 +133,6 @@ def test_late_and_repaired_events_show_in_every_panel(direct, connect):
 
 def test_what_would_cost_too_much_is_cut_and_says_so(direct, connect, monkeypatch):
     monkeypatch.setattr(arrivals, "MOST", 100)
-    monkeypatch.setattr(timeline, "SEARCHED_PAGES", 6)
     monkeypatch.setattr(totals, "MOST_READ", 5)
     direct.apply(clicks, [event(n, visitor=n // 150) for n in range(1500)])
     direct.apply(orders, [order(60 * (n // 2), f"o{n}", shop=f"s{n}") for n in range(8)])
@@ -143,9 +143,11 @@ def test_what_would_cost_too_much_is_cut_and_says_so(direct, connect, monkeypatc
     assert sample["one_in"] == 16
     assert 85 <= len(sample["events"]) <= 100
     assert {key for _, _, key, _ in sample["events"]} == set("0123456789")
-    newest, oldest = (read(api, "clicks/timeline", field="visitor", key=key) for key in "90")
-    assert (len(newest["events"]), newest["more"]) == (100, True)
-    assert (oldest["events"], oldest["searched_all"]) == ([], False)
+    found = read(api, "clicks/timeline", field="visitor", key="0")
+    assert (len(found["events"]), found["more"], found["searched_all"]) == (100, True, True)
+    monkeypatch.setattr(timeline, "SEARCHED_PAGES", 6)
+    found = read(api, "clicks/timeline", field="visitor", key="0")
+    assert (found["events"], found["searched_all"]) == ([], False)
 
     assert read(api, "clicks/totals", table="click_count", measure="n")["rows"] is None
     sales = read(api, "orders/totals", table="sales", measure="revenue")

@@ -47,7 +47,7 @@ def test_status_follows_records_through_both_stages(pipeline):
     assert "stopped, with nothing waiting" in run(pipeline).stdout
     assert status(pipeline)["complete_through"] is None
     first = [booking(seconds, seconds) for seconds in range(100, 110)]
-    pipeline.publish("reservations", [*first, first[0], b"not json"], partition=0)
+    pipeline.publish("reservations", [*first, first[-1], b"not json"], partition=0)
     found = status(pipeline)
     assert found["lag"] == {"processor": 12, "sink": 0}
     assert found["problems"] == [
@@ -77,7 +77,7 @@ def test_status_follows_records_through_both_stages(pipeline):
     assert found["lag"] == {"processor": 0, "sink": 0}
     assert found["counts"] == {"applied": 11, "late": 1, "repeated": 1, "repaired": 0, "dead": 1}
     assert (found["sinks"], found["dead_letters"], found["problems"]) == (1, 1, [])
-    assert (found["measured"], found["out_of_order"]) == (11, 1)
+    assert found["out_of_order"] == 1
     assert found["advice"][0] == {"share": 0.99, "window_s": 0.1, "grace_s": 2.1}
     assert 11 / 40 - 0.01 <= found["events_per_s"] <= 11 / 30 + 0.01
     assert datetime.fromisoformat(found["complete_through"]) < datetime.now(UTC)

@@ -5,7 +5,7 @@ import gzip
 import math
 from datetime import timedelta
 from fractions import Fraction
-from itertools import accumulate, groupby
+from itertools import accumulate, pairwise
 from pathlib import Path
 
 import polars as pl
@@ -59,14 +59,14 @@ def test_a_hopping_window_tolerates_its_overlap_and_survives_the_client_id():
     assert Reorder.announced_by("billing") is None
 
 
-def reordered(arrivals, window, grace):
-    """The histogram and the number of late events, with a fetch for each half second."""
+def reordered(arrivals, cuts, window, grace):
+    """The histogram and the number of late events, with a release just before each of `cuts`."""
     buffer, found, late = ReorderBuffer(Tumbling(window), grace, ["event_time"]), [], 0
-    for tick, fetched in groupby(arrivals, lambda event: event[1] // 500):
-        happened, arrived = (pl.Series(times) * 1000 for times in zip(*fetched, strict=True))
-        events = pl.DataFrame({"event_time": happened, RECEIVED: arrived}).cast(TIME)
-        now = (tick + 1) * 500_000
-        found = added(found, buffer.add(events.with_columns(**{PARTITION: 0, OFFSET: 0}), 1, now))
+    events = pl.DataFrame(arrivals, ["event_time", RECEIVED], orient="row") * 1000
+    events = events.cast(TIME).with_columns(**{PARTITION: 0, OFFSET: 0})
+    for first, end in pairwise(sorted({0, *cuts, len(arrivals)})):
+        now = 1000 * arrivals[end - 1][1]
+        found = added(found, buffer.add(events[first:end], now))
         if (released := buffer.release(now)) is not None:
             late += released[LATE].sum()
     return Lateness(found), late
@@ -78,11 +78,13 @@ def test_advice_for_real_phones_orders_the_share_that_it_names():
         arrivals = [(int(row["event_ms"]), int(row["arrival_ms"])) for row in csv.DictReader(file)]
     times = [happened for happened, _ in arrivals]
     behind_ms = [newest - time for newest, time in zip(accumulate(times, max), times, strict=True)]
-    lateness, late_without_grace = reordered(arrivals, 100 * MS, timedelta(0))
+    worst = sorted(range(9600), key=behind_ms.__getitem__, reverse=True)
+    lateness, late_without_grace = reordered(arrivals, worst[:40], 100 * MS, timedelta(0))
     assert (lateness.events, lateness.out_of_order) == (9600, 1544)
-    advice = lateness.advice()
-    for each in advice:
-        exact = quantile(behind_ms, each.share)
-        assert exact <= each.grace / MS <= exact * 1.2
-    _, late = reordered(arrivals, advice[-1].window, advice[-1].grace)
-    assert late <= 9 < late_without_grace
+    assert late_without_grace > 9
+    for advice, allowed in zip(lateness.advice(), (96, 9), strict=True):
+        exact = quantile(behind_ms, advice.share)
+        assert exact <= advice.grace / MS <= exact * 1.2
+        _, late = reordered(arrivals, worst[: allowed + 20], advice.window, advice.grace)
+        assert late <= allowed
+        print(advice, exact, late)
