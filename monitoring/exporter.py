@@ -23,7 +23,7 @@ class _Gauge:
 
 _GAUGES = (
     _Gauge("stuck", "1 while `inorder status` names a problem.", lambda s: bool(s.problems)),
-    _Gauge("lag_records", "Records that wait.", lambda s: s.lag and vars(s.lag), "stage"),
+    _Gauge("lag_records", "Records that wait.", lambda s: vars(s.lag) if s.lag else None, "stage"),
     _Gauge(
         "workers",
         "Live members of the consumer groups.",
@@ -33,7 +33,7 @@ _GAUGES = (
     _Gauge(
         "complete_through_timestamp_seconds",
         "The event time before which only late events can still change the tables.",
-        lambda s: s.complete_through and s.complete_through.timestamp(),
+        lambda s: s.complete_through.timestamp() if s.complete_through else None,
     ),
     _Gauge(
         "reorder_hold_seconds",
@@ -69,7 +69,7 @@ class PipelineMetrics(Collector):
             labels = ["stream", gauge.label] if gauge.label else ["stream"]
             family = GaugeMetricFamily(f"inorder_{gauge.name}", gauge.help, labels=labels)
             for stream, status in self.statuses:
-                value = status and gauge.read(status)
+                value = gauge.read(status) if status else None
                 if isinstance(value, dict):
                     for label, each in value.items():
                         family.add_metric([stream, label], each)

@@ -47,7 +47,8 @@ class Stored:
 
     @property
     def staleness(self) -> timedelta | None:
-        return self.complete_through and max(timedelta(0), self.at - self.complete_through)
+        through = self.complete_through
+        return max(timedelta(0), self.at - through) if through else None
 
 
 @dataclass(frozen=True)

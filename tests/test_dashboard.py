@@ -16,7 +16,7 @@ from inorder.api.app import create_app
 from inorder.api.dashboard import arrivals, timeline, totals
 from inorder.api.dashboard.readings import Readings
 from inorder.schemas import Count, Event, Max, State, Stream, Sum, Totals, Tumbling
-from inorder.schemas.errors import UnreachableError
+from inorder.schemas.errors import InorderError, UnreachableError
 from tests.events import START, event
 
 READ, WRITE = "r" * 16, "w" * 16
@@ -203,6 +203,8 @@ def test_viewers_share_a_reading_which_is_kept_for_as_long_as_its_cost_demands()
         if len(taken) == 3:
             raise UnreachableError("down")
         now += 1
+        if len(taken) == 4:
+            raise InorderError("too slow")
         return len(taken)
 
     async def view():
@@ -215,5 +217,8 @@ def test_viewers_share_a_reading_which_is_kept_for_as_long_as_its_cost_demands()
             with pytest.raises(UnreachableError):
                 _ = (await readings.get(key, 5, take)).value
 
+        for now in (110, 200):  # noqa: B007
+            assert str((await readings.get("b", 5, take)).outcome) == "too slow"
+
     asyncio.run(view())
-    assert taken == [0, 102, 103]
+    assert taken == [0, 102, 103, 110]

@@ -87,4 +87,3 @@ def test_advice_for_real_phones_orders_the_share_that_it_names():
         assert exact <= advice.grace / MS <= exact * 1.2
         _, late = reordered(arrivals, worst[: allowed + 20], advice.window, advice.grace)
         assert late <= allowed
-        print(advice, exact, late)

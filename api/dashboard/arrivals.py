@@ -18,19 +18,20 @@ def sample(db: Database, stream: Stream[Any]) -> dict[str, Any]:
     An event is repaired if a later one of its key had been applied before it. `newest` is false
     once new rows fill the room that pruning left, and so are not at the heap's end.
     """
+    db.use_indexes()
     ((recent, last_applied),) = db.run("recent_applied", stream.name)
     field, heaps = timeline.fields(stream)[0], heap.heaps(db, stream)
-    chosen = heaps[: heap.MOST_PARTS]
-    span = max(recent, LEAST) // len(heaps) + 1
+    chosen = {part: heap.tail(db, part) for part in heaps[: heap.MOST_PARTS]}
+    places = max(tail.end if tail else 1 for tail in chosen.values())
+    span = min(places, max(recent, LEAST) // len(heaps) + 1)
     # With a power of two, successive samples are mostly of the same events.
     stride = 1 << ((span * len(chosen) - 1) // MOST).bit_length()
     overtaken = "false"
     if field in timeline.indexed(stream):
         overtaken = statement("is_overtaken", history=quote(stream.history), key=quote(field))
-    rows = []
-    db.use_indexes()
-    for part in chosen:
-        if tail := heap.tail(db, part):
+    rows: list[tuple[Any, ...]] = []
+    for part, tail in chosen.items():
+        if tail:
             first = max(0, tail.end - span) // stride * stride
             rows += db.run(
                 "sample_arrivals",

@@ -50,7 +50,7 @@ class Readings(Generic[T]):
     async def get(
         self, key: Hashable, shortest_s: float, read: Callable[[Database], T]
     ) -> Reading[T]:
-        """A failure is kept too, for `shortest_s`. An outage answers for every key meanwhile."""
+        """A failure is kept like any reading. An outage answers for all keys for `shortest_s`."""
         if fresh := self._fresh(key):
             return fresh
         async with self._turn:
@@ -72,6 +72,13 @@ class Readings(Generic[T]):
 
     def _take(self, db: Database, shortest_s: float, read: Callable[[Database], T]) -> Reading[T]:
         _ = db.connection  # opening one is no part of the cost
-        began, value, now = self._clock(), read(db), self._clock()
+        began = self._clock()
+        try:
+            outcome: T | InorderError = read(db)
+        except UnreachableError:
+            raise
+        except InorderError as failure:  # a query that timed out was the costliest of all
+            outcome = failure
+        now = self._clock()
         keep_s = max(shortest_s, min(self._longest_s, (now - began) / self._share))
-        return Reading(value, now, now + keep_s)
+        return Reading(outcome, now, now + keep_s)

@@ -25,7 +25,7 @@ def leaders(db: Database, stream: Stream[Any], table: TotalsTable, measure: str)
     """
     view, value = quote(table.name), quote(measure)
     is_number = table.columns[measure].kind in NUMBERS
-    found = {
+    found: dict[str, Any] = {
         "by": [column.name for column in table.by],
         "hop_s": table.window and table.window.hop.total_seconds(),
         "is_number": is_number,

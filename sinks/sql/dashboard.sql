@@ -2,7 +2,7 @@
 
 -- name: dashboard_limits
 SET TRANSACTION READ ONLY;
-SET LOCAL statement_timeout = '3s';
+SET LOCAL statement_timeout = '10s';
 SET LOCAL max_parallel_workers_per_gather = 0;
 
 -- name: activity_series

@@ -28,7 +28,7 @@ export function durationAxis(least, most) {
 
 export const timeAxis = (more = {}) => ({
   type: "date",
-  nticks: innerWidth < 600 ? 3 : 6,
+  nticks: innerWidth < 600 ? 4 : 6,
   tickangle: 0,
   tickformatstops: [
     { dtickrange: [null, 999], value: "%H:%M:%S.%L" },

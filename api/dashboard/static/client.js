@@ -24,11 +24,13 @@ export async function request(path, { body, signal } = {}) {
 export const get = async (path, options) => JSON.parse((await request(path, options)).text);
 
 /**
- * Read `path` whenever the API has a new reading, until `signal` aborts. A reading that the API
- * means to keep for long is dated in the headings of `sections`.
+ * Read `path` whenever the API has a new reading, until `signal` aborts. A reading that is no
+ * longer recent is dated in the headings of `sections`.
  */
 export async function poll(path, signal, { show, fail, sections = [], leastS = 1 }) {
   let shown = null;
+  let ageing;
+  const date = (text) => signal.aborted || sections.forEach((section) => ($("h2", section).dataset.date = text));
   while (!signal.aborted) {
     let pause = RETRY_S;
     try {
@@ -36,8 +38,9 @@ export async function poll(path, signal, { show, fail, sections = [], leastS = 1
       if (text !== shown && !signal.aborted) show(JSON.parse((shown = text)));
       pause = +headers.get("Refresh-After") + 0.1;
       const age = +headers.get("Age");
-      const date = age + pause > LIVE_S ? `as of ${clock(Date.now() - 1000 * age)}` : "";
-      for (const section of sections) $("h2", section).dataset.date = date;
+      date("");
+      clearTimeout(ageing);
+      ageing = setTimeout(date, 1000 * (LIVE_S - age), `as of ${clock(Date.now() - 1000 * age)}`);
     } catch (error) {
       shown = null;
       if (!signal.aborted) fail(error);

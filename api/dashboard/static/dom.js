@@ -53,6 +53,7 @@ export class Panel {
     if ($(".empty", this.body)) this.show();
     $(".failure", this.body)?.remove();
     this.card.classList.add("stale");
-    this.body.append(el("p.failure", prose(error.message)));
+    const [cause] = error.message.split(/ \(|; |\.$/); // the banner gives the cure
+    this.body.append(el("p.failure", { title: error.message }, prose(`${cause}.`)));
   }
 }

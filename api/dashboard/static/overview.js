@@ -26,7 +26,7 @@ export function showStatus(status) {
     "pace",
     tone === "good" ? "" : tone,
     tone === "good" ? `${count(status.events_per_s)} events/s` : word,
-    lag ? `${count(lag.processor)} unread or in the window, ${count(lag.sink)} at the sinks` : "The lag is not known",
+    lag ? `Waiting: ${count(lag.processor)} at processors, ${count(lag.sink)} at sinks` : "The lag is not known",
     `${plural(status.processors, "processor")}, ${plural(status.sinks, "sink")}`,
   );
   const deltas = `Deltas to roll up: ${counted(status.unrolled_deltas)}`;
