@@ -37,10 +37,7 @@ def merge(table: TotalsTable, deltas: pl.DataFrame, apart: Sequence[str] = ()) -
 
 def difference(table: TotalsTable, before: pl.DataFrame, after: pl.DataFrame) -> pl.DataFrame:
     """The deltas that take the rows `before` out of the table and put those `after` in."""
-    removed = aggregate(table, before)
-    removed = removed.with_columns(
-        _negated(cell, removed[cell.column.name]) for cell in table.cells
-    )
+    removed = aggregate(table, before).with_columns(map(_negated, table.cells))
     return merge(table, pl.concat([removed, aggregate(table, after)]))
 
 
@@ -88,7 +85,8 @@ def _merge_exactly(cell: Cell, values: list[Any]) -> str | None:
     return str((min if cell.merge == "min" else max)(numbers)) if values else None
 
 
-def _negated(cell: Cell, values: pl.Series) -> pl.Series:
+def _negated(cell: Cell) -> pl.Expr:
+    value = pl.col(cell.column.name)
     if not _needs_python(cell):
-        return 0 - values
-    return pl.Series(values.name, [str(Decimal(v).copy_negate()) for v in values], pl.String)
+        return value * -1
+    return pl.when(value.str.starts_with("-")).then(value.str.slice(1)).otherwise("-" + value)

@@ -1,6 +1,6 @@
 """Turns a batch of records into a frame of events and a frame of rejects."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from operator import itemgetter
@@ -16,8 +16,8 @@ from inorder.schemas.columns import Kind
 from inorder.schemas.quick import quick_validator
 from inorder.schemas.rows import LONG_NUMBER, MAX_AHEAD, MAX_KEY_BYTES, Row, RowReader
 
-Unframe = Callable[[bytes], bytes | Mapping[str, Any]]
-"""Reads a format other than JSON. Raises `InvalidEventError` for a record that is not in it."""
+Unframe = Callable[[bytes], bytes]
+"""Turns another format into JSON. Raises `InvalidEventError` for a record that is not in it."""
 
 REJECTS = {
     RECEIVED: TIME,
@@ -46,7 +46,7 @@ class Decoder:
         self._stream = stream
         self._unframe = unframe
         self._reader = RowReader(stream)
-        self._quick = None if unframe else quick_validator(stream)
+        self._quick = quick_validator(stream)
         essentials = {"event_id": stream.id, "event_time": stream.time}
         paths = {name: name for name in stream.columns} | essentials
         self._paths = {name: path for name, path in paths.items() if isinstance(path, str)}
@@ -78,6 +78,8 @@ class Decoder:
     def validate(self, values: Sequence[Any]) -> tuple[pl.DataFrame, dict[int, str]]:
         """A row of fields for each value, and by index the reasons why some are all null."""
         reasons: dict[int, str] = {}
+        if self._unframe:
+            values = [_unframed(self._unframe, value, n, reasons) for n, value in enumerate(values)]
         starts = range(0, max(len(values), 1), _AT_ONCE)
         text = pl.concat((self._stored(values, at, reasons) for at in starts), rechunk=True)
         frame = self._parsed(text)
@@ -140,9 +142,9 @@ class Decoder:
     def _ask_the_model(self, values: Sequence[Any], index: int, reasons: dict[int, str]) -> Row:
         value = values[index]
         try:
-            row = self._reader.read(self._unframe(value) if self._unframe and value else value)
+            row = self._reader.read(value)
         except InvalidEventError as error:
-            reasons[index] = str(error)
+            reasons.setdefault(index, str(error))
             return dict.fromkeys(self._paths.values())
         return {path: row[name] for name, path in self._paths.items()}
 
@@ -162,6 +164,14 @@ class Decoder:
         if self._stream.time is Record.TIMESTAMP:
             supplied += [pl.col(RECEIVED).alias("event_time"), pl.lit(True).alias(STAMPED)]
         return supplied
+
+
+def _unframed(unframe: Unframe, value: Any, index: int, reasons: dict[int, str]) -> bytes | None:
+    try:
+        return None if value is None else unframe(value)
+    except InvalidEventError as error:
+        reasons[index] = str(error)
+        return None
 
 
 def _has_long_number(text: bytes) -> bool:

@@ -4,6 +4,7 @@ import json
 from typing import Any
 
 from confluent_kafka.serialization import MessageField, SerializationContext
+from pydantic_core import to_json
 
 from inorder.processors.decode import Decoder, Unframe
 from inorder.schemas import Avro, InorderError, InvalidEventError, Protobuf, Settings, Stream
@@ -36,9 +37,10 @@ def _unframer(stream: Stream[Any], settings: Settings) -> Unframe:
     deserialize = _deserializer(stream, client)
     context = SerializationContext(stream.source_topic(settings.namespace), MessageField.VALUE)
 
-    def unframe(value: bytes) -> Any:
+    def unframe(value: bytes) -> bytes:
         try:
-            return deserialize(value, context)
+            read = deserialize(value, context)
+            return read if isinstance(read, bytes) else to_json(read, bytes_mode="base64")
         except SchemaRegistryError as error:
             if error.error_code == _NOT_FOUND:
                 schema_id = int.from_bytes(value[1:_FRAME])

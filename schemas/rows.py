@@ -55,7 +55,7 @@ class RowReader(Generic[E]):
         ]
         self._text_keys = [[c.name for c in index if c.kind is Kind.TEXT] for index in indexes]
 
-    def read(self, record: bytes | Mapping[str, Any] | None) -> Row:
+    def read(self, record: bytes | None) -> Row:
         """The row for a record's value, which must carry its own ID and time."""
         event = self.parse(record)
         for path in self._essential_paths:

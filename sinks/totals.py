@@ -8,8 +8,12 @@ from inorder.schemas import Stream
 from inorder.schemas.totals import TotalsTable
 from inorder.sinks import relations, totals_sql
 from inorder.sinks.database import Database
-from inorder.sinks.statements import listed, quote
+from inorder.sinks.statements import listed, quote, statement
 from inorder.sinks.transfer import copy_in
+
+FEW_WINDOWS = 16
+TURN_ROWS = 20_000
+"""Of the summary, written in one turn."""
 
 
 def source_of(stream: Stream[Any], table: TotalsTable) -> str:
@@ -25,25 +29,43 @@ def add_deltas(db: Database, table: TotalsTable, deltas: pl.DataFrame) -> None:
     copy_in(db, relations.deltas(table.name), deltas)
 
 
-def roll_up(db: Database, table: TotalsTable) -> bool:
-    """Move the deltas into the summary. Returns False if someone else is at work on it."""
+def roll_up(db: Database, table: TotalsTable, *, in_turns: bool = False) -> bool:
+    """Move the deltas into the summary. Returns False if some are left.
+
+    They all are if someone else is at work on it. With `in_turns`, where each delta stands for very
+    many windows, only the groups that have waited longest move; the others' deltas are merged.
+    """
     if not db.lock(summary_lock(table), "try"):
         return False
-    summary, deltas = relations.summary(table.name), quote(relations.deltas(table.name))
     if table.strategy == "materialized":
         _refresh(db, table)
         return True
-    drained = "_drained"
-    if table.window and table.window.hop < table.window.size:  # merge first: spreading multiplies
+    summary, window = relations.summary(table.name), table.window
+    overlap = window.size // window.hop if window else 1
+    names = {"deltas": quote(relations.deltas(table.name))}
+    if window is None or window.hop == window.size:
+        names["add"] = totals_sql.added_to(table, summary, totals_sql.spread(table, "_drained"))
+        query = statement("roll_up", **names)
+    else:
         cells = (
             f"{c.merge}({quote(c.column.name)}) AS {quote(c.column.name)}" for c in table.cells
         )
-        group = listed(table.delta_group)
-        drained = f"(SELECT {group}, {', '.join(cells)} FROM _drained GROUP BY {group})"
-    add = totals_sql.added_to(table, summary, totals_sql.spread(table, drained))
-    if emptied := db.value("roll_up", deltas=deltas, add_drained=add):
+        query = statement(
+            "roll_up_hopping",
+            add=totals_sql.added_to(table, summary, totals_sql.spread(table, "_moving")),
+            by=listed(table.by) or "true",
+            group=listed(table.delta_group),
+            cells=", ".join(cells),
+            columns=listed(table.delta_columns.values()),
+            turns=str(
+                max(1, TURN_ROWS // overlap) if in_turns and overlap > FEW_WINDOWS else 2**62
+            ),
+            **names,
+        )
+    emptied, any_left = db.execute(query).fetchone() or (None, False)
+    if emptied:
         db.run("delete_places", emptied, relation=quote(summary))
-    return True
+    return not any_left
 
 
 def recompute(

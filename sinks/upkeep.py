@@ -1,59 +1,66 @@
-"""What a sink does between deliveries."""
+"""What a sink does beside its deliveries, on a connection of its own so that they never wait."""
 
-import logging
+import threading
 import time
+from contextlib import suppress
 from typing import Any
 
 from inorder.schemas import Stream
+from inorder.schemas.errors import UnreachableError
 from inorder.schemas.totals import TotalsTable
 from inorder.sinks import registry, totals
-from inorder.sinks.database import ClashError, Database
+from inorder.sinks.database import ClashError, Database, NotMigratedError
 
-ROLL_UP_S = 1.0
-ROLL_UP_SHARE = 0.03
-"""Of a sink's time, the most that rolling up one table may take."""
-EVICT_S = 2.0
+SOONEST_S, LATEST_S = 1.0, 5.0
+SHARE = 0.03
+"""Of the time, what rolling up one table should take, as far as those bounds allow."""
 EXPIRE_S = 3600.0
-
-log = logging.getLogger("inorder.sink")
+TICK_S = 0.25
 
 
 class Upkeep:
     def __init__(self, db: Database) -> None:
         self._db = db
+        self._written: set[Stream[Any]] = set()
         self._pending: dict[TotalsTable, Stream[Any]] = {}
         self._due: dict[object, float] = {}
 
     def wrote_to(self, stream: Stream[Any]) -> None:
-        for table in stream.totals.values():
-            if table.takes_deltas and table not in self._pending:
-                self._pending[table] = stream
-                self._due[table] = max(self._due.get(table, 0), time.monotonic() + ROLL_UP_S)
-        if self._is_due(stream, EXPIRE_S):
-            with self._db.transaction():
-                self._db.run("expire_activity", stream.name)
+        """May be called from another thread."""
+        self._written.add(stream)
+
+    def keep_running(self, stop: threading.Event) -> None:
+        """Passing troubles are left for the deliveries to report."""
+        with self._db:
+            while not stop.wait(TICK_S):
+                with suppress(ClashError, NotMigratedError, UnreachableError):
+                    self.run()
 
     def run(self) -> None:
-        if self._is_due("evict", EVICT_S) and (evicted := self._db.evict_frozen_sinks()):
-            log.warning("Ended the transactions of %d sinks that had stopped answering.", evicted)
-        due = [table for table in self._pending if time.monotonic() >= self._due[table]]
-        if done := [table for table in due if self._roll_up(table)]:
-            totals.vacuum(self._db, done)
+        now = time.monotonic()
+        while self._written:
+            stream = self._written.pop()
+            for table in (table for table in stream.totals.values() if table.takes_deltas):
+                self._pending[table] = stream
+                self._due.setdefault(table, now + SOONEST_S)
+            if now >= self._due.get(stream, 0):
+                self._due[stream] = now + EXPIRE_S
+                with self._db.transaction():
+                    self._db.run("expire_activity", stream.name)
+        if due := [table for table in self._pending if now >= self._due[table]]:
+            for table in due:
+                self._roll_up(table)
+            totals.vacuum(self._db, due)
 
-    def _roll_up(self, table: TotalsTable) -> bool:
+    def _roll_up(self, table: TotalsTable) -> None:
         began = time.monotonic()
-        try:
-            with self._db.transaction():
-                registry.enter(self._db, self._pending[table])
-                done = totals.roll_up(self._db, table)
-        except ClashError:
-            done = False
-        self._due[table] = began + max(ROLL_UP_S, (time.monotonic() - began) / ROLL_UP_SHARE * done)
+        self._due[table] = began + SOONEST_S
+        with self._db.transaction():
+            registry.observe(self._db, self._pending[table])
+            done = totals.roll_up(self._db, table, in_turns=True)
+        pause = (time.monotonic() - began) / SHARE
+        if table.strategy == "deltas":  # a longer pause would only make more to do
+            pause = min(pause, LATEST_S)
+        self._due[table] = began + max(SOONEST_S, pause)
         if done:
             del self._pending[table]
-        return done
-
-    def _is_due(self, job: object, every: float) -> bool:
-        if is_due := time.monotonic() >= self._due.get(job, 0):
-            self._due[job] = time.monotonic() + every
-        return is_due

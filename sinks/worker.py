@@ -7,6 +7,7 @@ the stored offsets.
 import logging
 import threading
 import time
+from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 
 from inorder.broker.clients import Cluster
@@ -28,6 +29,7 @@ MAX_BYTES = 12 << 20
 """Of decoded batches in one round of transactions."""
 IDLE_S = 0.25
 CONFIRM_S = 3
+EVICT_S = 2
 CAREFUL_S = 10
 """How long after meeting a repeat a sink looks for more before it copies."""
 
@@ -51,7 +53,7 @@ def run_sink(settings: Settings, stop: threading.Event) -> None:
 class Sink:
     def __init__(self, settings: Settings, db: Database) -> None:
         streams = load_streams(settings.streams).values()
-        self._db, self._upkeep = db, Upkeep(db)
+        self._db, self._upkeep = db, Upkeep(Database(settings, "sink"))
         self._streams = {stream.ordered_topic(settings.namespace): stream for stream in streams}
         with db.transaction():
             for stream in streams:
@@ -67,10 +69,20 @@ class Sink:
         self._offsets: dict[str, dict[int, Offset]] = {}
         self._careful_until: dict[str, float] = {}
         self._said_at: dict[str, float] = {}
-        self._confirm_due = 0.0
+        self._confirm_due = self._evict_due = 0.0
 
     def run(self, stop: threading.Event) -> None:
-        while not stop.is_set():
+        done = threading.Event()
+        with ThreadPoolExecutor(1, "upkeep") as beside:
+            upkeep = beside.submit(self._upkeep.keep_running, done)
+            try:
+                self._deliver_until(stop, upkeep)
+            finally:
+                done.set()
+        upkeep.result()
+
+    def _deliver_until(self, stop: threading.Event, upkeep: Future[None]) -> None:
+        while not (stop.is_set() or upkeep.done()):
             try:
                 self._step()
                 PULSE.beat("sink", ready=self._topics.cluster.is_answering)
@@ -91,13 +103,20 @@ class Sink:
             self._watch = TopicWatch(self._topics, map(self._topics.find, self._streams))
             self._reader.stop_reading()
         deliveries = self._receive()
-        self._upkeep.run()
+        self._evict()
         if self._reader.assigned and not self._reader.reading:
             self._start()
         for topic, received in deliveries.items():
             self._apply(topic, received)
         if self._reader.reading and time.monotonic() >= self._confirm_due:
             self._confirm_offsets()
+
+    def _evict(self) -> None:
+        """Between transactions, so that a sink can never take itself for frozen."""
+        if time.monotonic() >= self._evict_due:
+            self._evict_due = time.monotonic() + EVICT_S
+            if evicted := self._db.evict_frozen_sinks():
+                log.warning("Ended %d transactions of sinks that had stopped answering.", evicted)
 
     def _confirm_offsets(self) -> None:
         """A restore must be noticed even if no further batch arrives."""

@@ -6,7 +6,7 @@ from fractions import Fraction
 from itertools import pairwise
 from typing import Literal
 
-from inorder.schemas import Count, Event, If, Latest, State, Stream, Sum, Totals
+from inorder.schemas import Count, Event, If, Latest, Mean, State, Stream, Sum, Totals
 from tests import oracle
 from tests.events import event
 
@@ -77,7 +77,7 @@ def machine_stream(moves, feed):
         state: {kind: a if a == b else If(grows, a, b) for kind, (a, b) in row.items()}
         for state, row in moves.items()
     }
-    columns = {"keys": Count(), "amount": Sum("amount")}
+    columns = {"keys": Count(), "amount": Sum("amount"), "ids": Sum("key"), "mean": Mean("key")}
     tables = {
         "states": State(
             on="kind", initial="new", transitions=transitions, keep=["amount", "group"], feed=feed
@@ -104,5 +104,7 @@ def assert_machine(tables, moves, events, since=oracle.EPOCH):
     assert {
         (r["status"], r["group"]): (r["keys"], Fraction(r["amount"])) for r in tables("by_status")
     } == totals
+    assert sum(r["ids"] for r in tables("by_status")) == sum(rows)
+    assert all(round(r["mean"] * r["keys"]) == r["ids"] for r in tables("by_status"))
     last, _ = run_machine({"new": {"x": ("new", "new")}}, events)
     assert {r["key"]: r["amount"] for r in tables("last_x")} == {k: r[2] for k, r in last.items()}

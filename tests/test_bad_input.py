@@ -8,6 +8,7 @@ import uuid
 from datetime import UTC, date, datetime, timedelta
 from decimal import Decimal
 from typing import Any, Literal
+from unittest.mock import patch
 
 import pytest
 from hypothesis import given, settings
@@ -284,7 +285,9 @@ records = st.builds(
 @settings(max_examples=150)
 @given(st.lists(records | st.binary(max_size=20), min_size=1, max_size=6))
 def test_the_quick_path_judges_exactly_as_the_model_does_alone(values):
-    quick, slow = Decoder(everything), Decoder(everything, unframe=lambda value: value)
+    quick = Decoder(everything)
+    with patch("inorder.processors.decode.quick_validator", return_value=None):
+        slow = Decoder(everything)
     frame, reasons = quick.validate(values)
     for index, value in enumerate(values):
         alone, reason = slow.validate([value])

@@ -24,13 +24,13 @@ from inorder.schemas import (
     Tumbling,
     bundled,
 )
-from inorder.sinks import keyed, transfer
+from inorder.sinks import keyed, totals, transfer
 from inorder.sinks.changes import follow
 from inorder.sinks.forget import forget
 from inorder.sinks.prune import prune
 from tests import oracle
 from tests.direct import PARTITIONS, Direct
-from tests.events import START, event, traffic
+from tests.events import START, call, event, traffic
 from tests.machines import (
     Step,
     assert_machine,
@@ -215,3 +215,19 @@ def test_local_days_have_23_and_25_hours(make_direct):
     assert direct.query("SELECT * FROM days ORDER BY 1") == expected
     assert stream.replay(events)["days"] == expected
     assert direct.differences() == []
+
+
+def test_long_hopping_windows_are_rolled_up_a_few_groups_at_a_time(make_direct, monkeypatch):
+    monkeypatch.setattr(totals, "TURN_ROWS", 120)
+    window = Hopping(timedelta(hours=1), timedelta(minutes=1))
+    hours = Totals(by="friend", window=window, columns={"calls": Count()})
+    direct = make_direct(stream := Stream("calls", bundled.FriendCall, tables={"hours": hours}))
+    direct.apply(stream, *([call(second, f"f{n}") for n in range(5)] for second in (0, 1, 60)))
+    before, turns = direct.query("SELECT * FROM hours ORDER BY 1, 2"), 1
+    while not direct.db.transact(
+        lambda: totals.roll_up(direct.db, stream.totals["hours"], in_turns=True)
+    ):
+        assert direct.query("SELECT * FROM hours ORDER BY 1, 2") == before
+        turns += 1
+    assert turns == 3
+    assert direct.value("SELECT sum(calls) FROM hours_summary") == 15 * 60

@@ -1,7 +1,27 @@
 -- name: roll_up
 WITH _drained AS (DELETE FROM {deltas} RETURNING *),
-_merged AS ({add_drained} RETURNING stored.ctid, stored._size)
-SELECT array_agg(ctid) FILTER (WHERE _size = 0)::text FROM _merged;
+_merged AS ({add} RETURNING stored.ctid, stored._size)
+SELECT array_agg(ctid) FILTER (WHERE _size = 0)::text, false FROM _merged;
+
+-- name: roll_up_hopping
+-- Deltas are merged before they are spread, which multiplies them. However many groups there are,
+-- each gets its turn within 50 roll-ups.
+WITH _drained AS (DELETE FROM {deltas} RETURNING *),
+_queued AS (
+    SELECT *, dense_rank() OVER (ORDER BY _oldest, {by}) AS _turn FROM (
+        SELECT {group}, {cells}, min(_last_start) OVER (PARTITION BY {by}) AS _oldest
+        FROM _drained
+        GROUP BY {group}
+    ) AS merged
+),
+_last AS (SELECT greatest({turns}, max(_turn) / 50) AS _turn FROM _queued),
+_moving AS (SELECT * FROM _queued WHERE _turn <= (TABLE _last)),
+_staying AS (
+    INSERT INTO {deltas} ({columns}) SELECT {columns} FROM _queued WHERE _turn > (TABLE _last)
+    RETURNING true
+),
+_merged AS ({add} RETURNING stored.ctid, stored._size)
+SELECT array_agg(ctid) FILTER (WHERE _size = 0)::text, EXISTS (TABLE _staying) FROM _merged;
 
 -- name: delete_places
 DELETE FROM {relation} WHERE ctid = ANY($1::tid[]);
