@@ -8,6 +8,7 @@ from datetime import datetime
 from typing import Any, TypeVar
 
 from confluent_kafka import (
+    OFFSET_INVALID,
     Consumer,
     IsolationLevel,
     KafkaError,
@@ -21,6 +22,7 @@ from inorder.broker.clients import Cluster
 from inorder.schemas.errors import InorderError, UnreachableError
 
 REQUEST_TIMEOUT_S = 5
+ELECTION_S = 3
 SETTLE_S = 30
 """How long a cluster may take to serve a new topic or a first group."""
 WATCH_INTERVAL_S = 3
@@ -138,7 +140,7 @@ class Topics:
         self,
         group: str,
         request: Callable[[Consumer], list[TopicPartition]],
-        patience_s: float = REQUEST_TIMEOUT_S,
+        patience_s: float = ELECTION_S,
     ) -> list[TopicPartition]:
         """Ask through a consumer that never joins.
 
@@ -173,7 +175,10 @@ class Topics:
                 isolation_level=IsolationLevel.READ_UNCOMMITTED,
                 request_timeout=REQUEST_TIMEOUT_S,
             )
-            return {at.partition: self.result(future).offset for at, future in asked.items()}
+            found = {at.partition: self.result(future).offset for at, future in asked.items()}
+            if OFFSET_INVALID in found.values():  # how librdkafka reports a silent leader
+                raise self.cluster.unreachable(None)
+            return found
 
         return _patiently(ask)
 
@@ -208,7 +213,7 @@ class TopicWatch:
 
 def _patiently(
     ask: Callable[[], T],
-    patience_s: float = REQUEST_TIMEOUT_S,
+    patience_s: float = ELECTION_S,
     passing: type[InorderError] = UnreachableError,
 ) -> T:
     """Ask again while a leader or a coordinator moves: librdkafka's admin client does not."""

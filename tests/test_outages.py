@@ -5,6 +5,9 @@ import subprocess
 
 import pytest
 
+from inorder.broker.clients import Cluster
+from inorder.broker.topics import Topics
+from inorder.schemas.errors import UnreachableError
 from tests import oracle
 from tests.events import publish_traffic, traffic
 from tests.faults.crew import SIGTERM_PROMISE_S
@@ -46,6 +49,21 @@ def test_workers_wait_out_an_outage_say_so_and_still_obey_sigterm(services, pipe
     pipeline.wait(120)
     assert oracle.wrong_rows(pipeline, **SENT) == {}
     assert all(worker.running for worker in staying)
+
+
+def test_a_leader_that_does_not_answer_is_an_outage_and_not_an_empty_partition(
+    services, pipeline, monkeypatch
+):
+    topics, (broker,) = Topics(Cluster(pipeline.settings)), services.brokers
+    topic = topics.find(pipeline.topic("reservations"))
+    assert topics.ends(topic) == {0: 0, 1: 0}
+    monkeypatch.setattr("inorder.broker.topics.REQUEST_TIMEOUT_S", 1)
+    broker.process.send_signal(signal.SIGSTOP)
+    try:
+        with pytest.raises(UnreachableError):
+            topics.ends(topic)
+    finally:
+        broker.process.send_signal(signal.SIGCONT)
 
 
 @pytest.mark.parametrize("options", [["--single-transaction"], []], ids=["at once", "piecemeal"])
