@@ -72,7 +72,7 @@ def _orders(events):
     events = events.with_columns(status=pl.Series(moves, dtype=pl.String))
     orders = events.drop_nulls("status").unique("order_id", keep="last")
     yield "orders", orders.select("order_id", "status", "event_time", "amount")
-    yield "orders_by_status", orders.group_by("status").len("orders")
+    yield "orders_by_status", orders.group_by("status").agg(orders=pl.len(), value=pl.sum("amount"))
     yield "anomalies", events.filter(pl.col("status").is_null()).select("event_id", key="order_id")
 
 

@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from inorder.schemas import Count, Event, State, Stream, Totals
+from inorder.schemas import Count, Event, State, Stream, Sum, Totals
 from inorder.schemas.bundled import friend_calls, reservations, user_activity
 
 __all__ = ["friend_calls", "orders", "reservations", "user_activity"]
@@ -30,6 +30,8 @@ orders = Stream(
                 "shipped": {"returned": "returned"},
             },
         ),
-        "orders_by_status": Totals(over="orders", by="status", columns={"orders": Count()}),
+        "orders_by_status": Totals(
+            over="orders", by="status", columns={"orders": Count(), "value": Sum("amount")}
+        ),
     },
 )
