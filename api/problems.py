@@ -41,7 +41,7 @@ def answer(error: Exception) -> JSONResponse:
             return JSONResponse({"detail": str(error), **error.facts}, error.status, challenge)
         case RequestValidationError():
             first = error.errors()[0]
-            field, extra = printable(str(first["loc"][1])), first["type"] == "extra_forbidden"
+            field, extra = printable(str(first["loc"][:2][-1])), first["type"] == "extra_forbidden"
             problem = "is no filter of this table" if extra else printable(first["msg"])
             return answer(invalid(f"{field}: {problem}", field))
         case HTTPException():
