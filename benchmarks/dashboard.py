@@ -2,6 +2,8 @@
 
 Nothing else runs, so all the CPU that the API, PostgreSQL and Kafka use is the dashboard's, or
 their own idling. A pipeline that saturates the machine can lose no more than that share of it.
+Each measurement starts with every panel unread, which overstates the longer periods' cost. The
+browser is not counted.
 """
 
 import os
@@ -70,6 +72,7 @@ def main(events: int, seconds: int) -> None:
             page = playwright.chromium.launch(executable_path=shutil.which("chromium")).new_page()
             page.goto(f"http://127.0.0.1:{port}/#stream=friend-calls")  # connects and loads code
             expect(page.locator("#pace strong")).to_have_text("Stopped", timeout=60_000)
+            idle = 0.0
             for period in (None, "15m", "1d"):
                 before = meters.read()
                 page.goto(f"http://127.0.0.1:{port}/#period={period}" if period else "about:blank")
@@ -85,7 +88,11 @@ def main(events: int, seconds: int) -> None:
                 }
                 parts = ", ".join(f"{name} {ms:.1f}" for name, ms in used.items())
                 share = sum(used.values()) / 1000 / len(os.sched_getaffinity(0))
-                click.echo(f"{period or 'closed'}: CPU ms/s {parts}; {share:.2%} of the machine")
+                idle = idle if period else share
+                click.echo(
+                    f"{period or 'closed'}: CPU ms/s {parts}; {share:.2%} of the machine, "
+                    f"{share - idle:+.2%} against a closed page"
+                )
         finally:
             api.kill()
 
