@@ -19,7 +19,7 @@ from inorder.producers.records import Outgoing, Path
 from inorder.producers.timeline import TICK
 from inorder.schemas import InvalidEventError, Stream
 from inorder.schemas.columns import Kind
-from inorder.schemas.rows import LONG_NUMBER, RowReader, _exact_number, printable
+from inorder.schemas.rows import LONG_NUMBER, RowReader, exact_number, printable
 
 MAX_BODY_BYTES = 4 << 20
 MAX_EVENTS = 10_000
@@ -122,7 +122,7 @@ class Intake:
         try:
             parsed = from_json(body, allow_inf_nan=False, cache_strings="keys")
             if self._has_decimals and LONG_NUMBER.search(body):
-                return json.loads(body, parse_float=_exact_number)
+                return json.loads(body, parse_float=exact_number)
         except (ValueError, ArithmeticError) as error:
             raise invalid(f"The body is not JSON: {printable(str(error))}.") from None
         return parsed

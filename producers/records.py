@@ -12,8 +12,15 @@ from pydantic_core import PydanticSerializationError, to_json
 
 from inorder.schemas.columns import Kind
 from inorder.schemas.errors import InorderError, InvalidEventError
-from inorder.schemas.rows import MAX_AHEAD, MAX_EVENT_BYTES, Row, RowReader, record_path, to_record
-from inorder.schemas.rows import _exact_number as exact_number
+from inorder.schemas.rows import (
+    MAX_AHEAD,
+    MAX_EVENT_BYTES,
+    Row,
+    RowReader,
+    exact_number,
+    record_path,
+    to_record,
+)
 from inorder.schemas.stream import E, Stream
 
 Path = list[str | int]

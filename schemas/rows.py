@@ -74,7 +74,7 @@ class RowReader(Generic[E]):
             event = self._model.model_validate_json(record)
             if self.has_decimals and LONG_NUMBER.search(record):
                 # pydantic reads a JSON number as a float, even for a Decimal field.
-                exact = json.loads(record, parse_float=_exact_number)
+                exact = json.loads(record, parse_float=exact_number)
                 return self._model.model_validate(exact, strict=False)
             return event
         except ValidationError as error:
@@ -139,7 +139,8 @@ def _spelled_for_reading(value: Any) -> Any:
     return record
 
 
-def _exact_number(text: str) -> float | Decimal:
+def exact_number(text: str) -> float | Decimal:
+    """A JSON number as a float, unless that would round it."""
     number = Decimal(text)
     return float(text) if Decimal(repr(float(text))) == number else number
 

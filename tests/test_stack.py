@@ -293,6 +293,7 @@ def test_up_runs_the_pipeline_and_survives_being_killed(tmp_path):
     with running_up(tmp_path) as up:
         settings = dotenv_values(env_file)
         assert is_private(env_file)
+        assert urlopen(f"{settings['INORDER_API']}/readyz").status == 200
         assert settings["INORDER_DATABASE"] not in up.tail()
         with pytest.raises(ProcessError, match="already running"):
             inorder(tmp_path, "up").run()
