@@ -8,7 +8,7 @@ event is timed, at almost no cost to the database.
 import time
 from bisect import bisect_left
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any
 
@@ -17,11 +17,10 @@ import polars as pl
 from psycopg import Connection
 
 from inorder.schemas import Settings
-from inorder.stack.process import Process
 
 from .backlog import new_namespace
 from .live import await_flow, play, schedules
-from .meters import Meters
+from .meters import Meters, Reading
 from .product import Deployment, running
 from .report import markdown
 from .session import Session, progress, session
@@ -59,7 +58,7 @@ def main(rate: int, seconds: float, windows: Sequence[str], grace: str, idle: fl
     with session(BUNDLED) as bench:
         rows = [_run(bench, window, grace, rate, seconds, idle) for window in windows]
     header = ["Window + grace", "Events/s", "p50, ms", "p99, ms", "Max, ms", "Target for p99, ms"]
-    click.echo(markdown([*header, "Idle processor, % of a core", "Idle sink"], rows))
+    click.echo(markdown([*header, "Idle processor, % of a core", "Both idle sinks"], rows))
 
 
 def _run(
@@ -72,34 +71,35 @@ def _run(
     deployment = Deployment(bench.services, new_namespace(), bench.new_folder("inorder"), reorder)
     deployment.command("migrate").run()
     with running(deployment.workers()) as workers, deployment.connect() as connection:
-        plan = [list(schedule) for schedule in schedules(rate, WARM_UP_S + seconds)]
+        # Traffic goes on after the timed events, so that their windows close as usual.
+        plan = [list(schedule) for schedule in schedules(rate, WARM_UP_S + seconds + target_s)]
         sent = pl.concat(
             chunk.filter(is_repeat=False).select("event_id", "due")
             for schedule in plan
             for chunk in schedule
         )
         await_flow(deployment, workers)
-        looks: list[Look] = []
+        meters = Meters(bench.services, workers, timeout_s=float("inf"))
         with ThreadPoolExecutor() as threads:
-            start = time.time() + 0.5
-            senders = play(threads, deployment, list(plan), start)
-            while time.time() < start + WARM_UP_S + seconds + target_s:
-                looks.append(_look(connection, start))
-            for sender in senders:
-                sender.result()
-            applied = threads.submit(deployment.command("wait", "--timeout", "300").run)
-            while not applied.done():
-                looks.append(_look(connection, start))
-            applied.result()
-        looks.append(_look(connection, start))
-        idle = _idle_percent(deployment, workers, idle_s)
+            first, start = meters.read(), time.time() + 0.2
+            looks = _watch(connection, start, play(threads, deployment, list(plan), start))
+            busy = _percent(first, meters.read())
+            meters.raise_if_stuck()
+            wait = deployment.command("wait", "--timeout", "300")
+            looks += _watch(connection, start, [threads.submit(wait.run)])
+        progress(", ".join(f"{stage} {share:.0f}% of a core" for stage, share in busy.items()))
+        first = meters.read()
+        time.sleep(idle_s)
+        idle = _percent(first, meters.read())
+        meters.raise_if_stuck()
         stored = connection.execute(STORED).fetchall()
     deployment.expect_stored(sent.height)
     deployment.command("audit").run()
-    timed = sent.filter(pl.col("due") >= WARM_UP_S)
+    timed = sent.filter(pl.col("due").is_between(WARM_UP_S, WARM_UP_S + seconds))
     ms = latencies(timed, stored, looks) * 1000
     figures = [len(ms) / seconds, ms.median(), ms.quantile(0.99), ms.max(), target_s * 1000]
-    return [f"{window} + {grace}", *(f"{n:,.0f}" for n in figures), *(f"{n:.1f}" for n in idle)]
+    shares = (f"{idle[stage]:.1f}" for stage in ("processor", "sink"))
+    return [f"{window} + {grace}", *(f"{figure:,.0f}" for figure in figures), *shares]
 
 
 def latencies(
@@ -115,24 +115,25 @@ def latencies(
     return events["transaction"].replace_strict(seen_at, return_dtype=pl.Float64) - events["due"]
 
 
-def _look(connection: Connection[Any], start: float) -> Look:
-    time.sleep(POLL_S)
-    ((snapshot,),) = connection.execute("SELECT pg_current_snapshot()::text")
-    return Look(time.time() - start, snapshot)
+def _watch(connection: Connection[Any], start: float, jobs: Sequence[Future[Any]]) -> list[Look]:
+    """Look again and again, the last time when the jobs are done. Raises what any job raised."""
+    looks, is_done = [], False
+    while not is_done:
+        time.sleep(POLL_S)
+        is_done = all(job.done() for job in jobs)
+        ((snapshot,),) = connection.execute("SELECT pg_current_snapshot()::text")
+        looks.append(Look(time.time() - start, snapshot))
+    for job in jobs:
+        job.result()
+    return looks
 
 
-def _idle_percent(deployment: Deployment, workers: Sequence[Process], idle_s: float) -> list[float]:
-    """Of one core, for the processor and for each sink."""
-    meters = Meters(deployment.services, workers, timeout_s=float("inf"))
-    first = meters.read()
-    time.sleep(idle_s)
-    last = meters.read()
-    meters.raise_if_stuck()
-    names = [worker.name for worker in workers]
-    return [
-        100 * (last.cpu_s[name] - first.cpu_s[name]) / names.count(name) / (last.at - first.at)
-        for name in ("processor", "sink")
-    ]
+def _percent(first: Reading, last: Reading) -> dict[str, float]:
+    """Of one core, by stage."""
+    seconds = last.at - first.at
+    return {
+        stage: 100 * (used - first.cpu_s[stage]) / seconds for stage, used in last.cpu_s.items()
+    }
 
 
 if __name__ == "__main__":

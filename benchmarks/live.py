@@ -42,10 +42,10 @@ def play(
 
 def await_flow(deployment: Deployment, workers: Sequence[Process]) -> None:
     """Return once every partition of every stream has been heard from since the call."""
-    query = "SELECT min(coalesce(complete_through, 'epoch')) FROM progress"
+    query = "SELECT coalesce(complete_through, 'epoch') FROM progress"
     with deployment.connect() as connection:
-        before = connection.execute(query).fetchall()
-        workers[0].wait_until(lambda: connection.execute(query).fetchall() != before)
+        before = max(connection.execute(query))
+        workers[0].wait_until(lambda: min(connection.execute(query)) > before)
 
 
 def _schedule(topic: Topic, rate: int, seconds: float) -> Iterator[pl.DataFrame]:
