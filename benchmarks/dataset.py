@@ -54,7 +54,7 @@ def generate(workload: Workload, shape: Shape, folder: Path, today: datetime) ->
 def arrivals(
     topic: Topic, shape: Shape, count: int, start: datetime, topics: int
 ) -> Iterator[pl.DataFrame]:
-    """Chunks in order of `arrival_ms`. Records still on their way when one ends join a later one."""
+    """Chunks in order of `arrival_ms`. Records still on their way at the end join a later one."""
     dice = Dice(f"{shape.seed} {topic.stream}")
     start_ms = int(start.timestamp() * 1000)
 
