@@ -59,7 +59,7 @@ def status(
     streams, period = chosen_streams(settings, stream), parse_duration(since, "--since")
     if period > timedelta(days=1):
         raise click.BadParameter("counts are kept for a day; use 1d at most.", param_hint="--since")
-    monitor = Monitor(settings, parse_duration(stuck_after, "--stuck-after"))
+    monitor = Monitor(settings, parse_duration(stuck_after, "--stuck-after"), lasting=watch)
     show = _print_json if as_json else _print_text
 
     with Database(settings) as db:

@@ -5,9 +5,7 @@ from dataclasses import dataclass
 from datetime import datetime, timedelta
 from typing import Any, NamedTuple
 
-from confluent_kafka import KafkaError, KafkaException
-
-from inorder.broker.topics import REQUEST_TIMEOUT_S, Topics
+from inorder.broker.topics import Topics
 from inorder.schemas import Stream
 
 
@@ -27,15 +25,6 @@ class Lag:
     """Not yet read, or held in the reorder window."""
     sink: int
     """Released by a processor, and not yet in the tables."""
-
-
-def members(topics: Topics, group: str) -> list[str]:
-    """The client IDs of a group's live members."""
-    asked = topics.admin.describe_consumer_groups([group], request_timeout=REQUEST_TIMEOUT_S)[group]
-    error = asked.exception()
-    if isinstance(error, KafkaException) and error.args[0].code() == KafkaError.GROUP_ID_NOT_FOUND:
-        return []
-    return [member.client_id for member in topics.result(asked).members]
 
 
 class Stages:

@@ -7,7 +7,8 @@ from typing import Any, Literal
 
 from inorder.broker.clients import Cluster
 from inorder.broker.topics import MissingTopicError, Topics
-from inorder.monitoring.lag import Applied, Lag, Stages, members
+from inorder.monitoring.lag import Applied, Lag, Stages
+from inorder.monitoring.members import MembersApart, members
 from inorder.monitoring.reorder import Reorder
 from inorder.schemas import Settings, Stream
 from inorder.sinks import progress, registry, relations
@@ -67,7 +68,11 @@ class Status(Stored):
 class Monitor:
     """Connects to Kafka when first asked. Not to be shared between threads."""
 
-    def __init__(self, settings: Settings, patience: timedelta = PATIENCE) -> None:
+    def __init__(
+        self, settings: Settings, patience: timedelta = PATIENCE, *, lasting: bool = False
+    ) -> None:
+        """`lasting` is for a process that must outlive a broker's restart."""
+        self._members = MembersApart() if lasting else members
         self._settings, self._patience = settings, patience
 
     @cached_property
@@ -82,8 +87,8 @@ class Monitor:
             applied = {p: Applied(*rest) for p, *rest in db.run("applied_positions", stream.name)}
             offsets = {p: at.next_offset for p, at in progress.offsets(db, stream.name).items()}
         namespace = self._settings.namespace
-        processors = members(self._topics, stream.processor_group(namespace))
-        sinks = members(self._topics, sink_group(namespace))
+        processors = self._members(self._topics, stream.processor_group(namespace))
+        sinks = self._members(self._topics, sink_group(namespace))
         try:
             stages = Stages(self._topics, stream, applied, offsets)
             lag = stages.lag

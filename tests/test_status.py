@@ -8,7 +8,10 @@ import pytest
 from click.testing import CliRunner
 from confluent_kafka import Consumer, TopicPartition
 
+from inorder.broker.clients import Cluster
+from inorder.broker.topics import Topics
 from inorder.cli.status import status as command
+from inorder.monitoring.members import MembersApart
 from tests.events import booking
 from tests.pipeline import eventually
 
@@ -105,6 +108,15 @@ def test_lost_records_and_a_lost_topic_are_named(pipeline):
     assert found["lag"] is None
     assert "does not exist" in found["problems"][0]
     assert run(pipeline, "--since", "2d").exit_code == 2
+
+
+def test_members_are_still_found_after_the_child_that_asks_has_died(pipeline):
+    topics, apart = Topics(Cluster(pipeline.settings)), MembersApart()
+    assert apart(topics, pipeline.topic("readers")) == []
+    apart.child.kill()
+    apart.child.wait()
+    with frozen_member(pipeline, "readers", "reservations"):
+        assert apart(topics, pipeline.topic("readers")) == ["rdkafka"]
 
 
 def test_an_outage_ends_status_but_not_watching(make_pipeline, monkeypatch):

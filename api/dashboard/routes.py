@@ -33,7 +33,7 @@ LetterIds = list[Annotated[int, Field(ge=0, lt=2**63)]] | None
 
 def build(backend: Backend) -> APIRouter:
     router, reads = APIRouter(), [Depends(may_read)]
-    monitor = Monitor(backend.settings)
+    monitor = Monitor(backend.settings, lasting=True)
     # Two queues, so that the panels go on while Kafka keeps a status waiting.
     statuses: Readings[Status] = Readings(backend, share=0.01, longest_s=10)
     panels: Readings[bytes] = Readings(backend, share=0.002, longest_s=300)
