@@ -7,6 +7,7 @@ import stat
 import uuid
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from urllib.request import urlopen
 
 import psutil
 import psycopg
