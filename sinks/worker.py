@@ -7,7 +7,7 @@ the stored offsets.
 import logging
 import threading
 import time
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent import futures
 from typing import Any
 
 from inorder.broker.clients import Cluster
@@ -29,6 +29,7 @@ MAX_BYTES = 12 << 20
 """Of decoded batches in one round of transactions."""
 IDLE_S = 0.25
 CONFIRM_S = 3
+UPKEEP_ENDS_WITHIN_S = 2
 EVICT_S = 2
 CAREFUL_S = 10
 """How long after meeting a repeat a sink looks for more before it copies."""
@@ -73,15 +74,16 @@ class Sink:
 
     def run(self, stop: threading.Event) -> None:
         done = threading.Event()
-        with ThreadPoolExecutor(1, "upkeep") as beside:
-            upkeep = beside.submit(self._upkeep.keep_running, done)
-            try:
-                self._deliver_until(stop, upkeep)
-            finally:
-                done.set()
-        upkeep.result()
+        upkeep = futures.ThreadPoolExecutor(1, "upkeep").submit(self._upkeep.keep_running, done)
+        try:
+            self._deliver_until(stop, upkeep)
+        finally:
+            done.set()
+            futures.wait([upkeep], UPKEEP_ENDS_WITHIN_S)  # a stuck one must not hold up the exit
+        if upkeep.done():
+            upkeep.result()
 
-    def _deliver_until(self, stop: threading.Event, upkeep: Future[None]) -> None:
+    def _deliver_until(self, stop: threading.Event, upkeep: futures.Future[None]) -> None:
         while not (stop.is_set() or upkeep.done()):
             try:
                 self._step()

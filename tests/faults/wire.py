@@ -14,7 +14,16 @@ COPY, COMMIT = b'COPY "', b"COMMIT\0"
 class Trap:
     statements: list
     strike: object
+    connection: object = None
     sprung: threading.Event = field(default_factory=threading.Event)
+
+    def watch(self, data, client, server):
+        """The statements must all pass on one connection."""
+        if self.statements and self.statements[0] in data and self.connection in (None, client):
+            self.connection, self.statements = client, self.statements[1:]
+            if not self.statements:
+                self.strike(client, server)
+                self.sprung.set()
 
 
 class Wire:
@@ -37,7 +46,7 @@ class Wire:
 
         Returns whether that happened within `timeout`.
         """
-        trap = self._trap = Trap(list(statements), strike)
+        trap = self._trap = Trap(statements, strike)
         trap.sprung.wait(timeout)
         self._trap = None
         return trap.sprung.is_set()
@@ -58,12 +67,8 @@ class Wire:
     def _carry(self, source, target, watched):
         with suppress(OSError):
             while data := source.recv(1 << 18):
-                trap = self._trap
-                if watched and trap and trap.statements and trap.statements[0] in data:
-                    trap.statements.pop(0)
-                    if not trap.statements:
-                        trap.strike(source, target)
-                        trap.sprung.set()
+                if watched and (trap := self._trap):
+                    trap.watch(data, source, target)
                 target.sendall(data)
         _cut(source)
         _cut(target)
