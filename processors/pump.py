@@ -126,6 +126,7 @@ class Pump:
         self._processor = Processor(
             self.stream, self._decoder, self._reorder, self._source.id, self._starts
         )
+        self._processor.buffer.credit_backlog(ends)
         self._last_read = time.monotonic()
         self._reader.start_at({(self._source.name, p): at for p, at in self._starts.items()})
         log.info("Reading %s, partitions %s.", self._source.name, sorted(self._starts))

@@ -4,7 +4,7 @@ Times are epoch microseconds. These rules decide only delay and calm: the sink g
 right whatever the order.
 """
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import timedelta
 
@@ -26,6 +26,7 @@ _TIME = pl.col("event_time").to_physical()
 class _Lane:
     """One partition's clock, and the least values among the events that it holds."""
 
+    backlog_end: int = 0
     newest: int = ALWAYS
     released_before: int = ALWAYS
     time: int = NEVER
@@ -48,6 +49,14 @@ class ReorderBuffer:
         self._late: list[pl.DataFrame] = []
         self.size = 0
 
+    def credit_backlog(self, ends: Mapping[int, int]) -> None:
+        """Count the hold of the records below `ends` from their timestamps, not from now.
+
+        They have been waiting in their partitions, so a takeover need not hold them over again.
+        """
+        for partition, end in ends.items():
+            self._lane(partition).backlog_end = end
+
     def add(self, events: pl.DataFrame, now: int) -> list[int]:
         """Take events in arrival order. Returns their lateness histogram."""
         self._lane(events.select(pl.col(PARTITION).max()).item())
@@ -55,9 +64,10 @@ class ReorderBuffer:
         clock = pl.col(RECEIVED).to_physical().clip(upper_bound=now)
         trusted = pl.when(clock + CLOCK_SKEW >= _TIME).then(pl.min_horizontal(_TIME, clock))
         newest = pl.max_horizontal(trusted, self._each("newest")).cum_max().over(PARTITION)
+        since = pl.when(pl.col(OFFSET) < self._each("backlog_end")).then(clock).otherwise(now)
         events = events.with_columns(
             (self._each("released_before") > _TIME).alias(LATE),
-            pl.lit(now + self._length + self._grace).alias(_DUE),
+            (since + (self._length + self._grace)).alias(_DUE),
             _newest=newest,
         )
         for partition, time in events.group_by(PARTITION).agg(pl.max("_newest")).iter_rows():

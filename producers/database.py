@@ -7,8 +7,8 @@ from typing import Any
 
 import psycopg
 from psycopg import errors
-from psycopg.conninfo import conninfo_to_dict
 
+from inorder.schemas.database_url import parse_database_url
 from inorder.schemas.errors import InorderError, UnreachableError
 
 INSTALL_SQL = files("inorder.producers").joinpath("install.sql").read_text()
@@ -26,14 +26,7 @@ def install(database: str) -> None:
 @contextmanager
 def connect(database: str) -> Iterator[psycopg.Connection[Any]]:
     """A connection in autocommit mode, whose failures become one-line errors."""
-    if not database:
-        raise InorderError("No database is configured: set INORDER_DATABASE, or pass its URL.")
-    try:
-        parameters: dict[str, Any] = {"connect_timeout": 10, **conninfo_to_dict(database)}
-    except psycopg.Error:  # its message may quote the password
-        raise InorderError(
-            "The database URL cannot be read; write postgresql://user:password@host:port/name."
-        ) from None
+    parameters = {"connect_timeout": 10, **parse_database_url(database)}
     try:
         with psycopg.connect(**parameters, autocommit=True, prepare_threshold=None) as connection:
             connection.isolation_level = psycopg.IsolationLevel.READ_COMMITTED

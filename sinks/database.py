@@ -11,10 +11,10 @@ from typing import Any, Literal, Self, TypeVar
 
 import psycopg
 from psycopg import errors
-from psycopg.conninfo import conninfo_to_dict
 
 from inorder.broker.clients import SESSION_TIMEOUT_S
 from inorder.schemas import InorderError, Settings
+from inorder.schemas.database_url import parse_database_url
 from inorder.schemas.errors import UnreachableError
 from inorder.sinks.statements import literal, quote, statement
 
@@ -52,7 +52,11 @@ class Database:
 
     def __init__(self, settings: Settings, role: Literal["sink", "command"] = "command") -> None:
         self.namespace = settings.namespace
-        self._parameters = connection_parameters(settings)
+        self._parameters = {
+            **_CONNECTION_DEFAULTS,
+            **parse_database_url(settings.database),
+            "client_encoding": "utf8",
+        }
         self._connection: psycopg.Connection[tuple[Any, ...]] | None = None
         self._setup = statement(
             "transaction_settings",
@@ -152,29 +156,6 @@ class Database:
         except (psycopg.OperationalError, errors.ReadOnlySqlTransaction) as error:
             self.close()
             raise explain_outage(error) from None
-
-
-def connection_parameters(settings: Settings) -> dict[str, Any]:
-    url = settings.database
-    if not url:
-        raise InorderError(
-            "No PostgreSQL is configured: set INORDER_DATABASE to its URL, or run `inorder up`."
-        )
-    # libpq would take the rest of such a password for the host, and quote it in its error.
-    login, at, _ = url.partition("://")[2].partition("?")[0].rpartition("@")
-    try:
-        if at and ("@" in login or "/" in login):
-            raise psycopg.ProgrammingError
-        given = conninfo_to_dict(url)
-        host, port = str(given.get("host", "")), str(given.get("port", ""))
-        if "@" in host[1:] or not set(port) <= set("0123456789,"):
-            raise psycopg.ProgrammingError
-    except psycopg.ProgrammingError:
-        raise InorderError(
-            "INORDER_DATABASE is not a URL like postgresql://user:password@host:5432/name; "
-            "percent-encode any @ / ? # % or space in the password."
-        ) from None
-    return {**_CONNECTION_DEFAULTS, **given, "client_encoding": "utf8"}
 
 
 def explain_outage(error: psycopg.Error) -> InorderError:

@@ -31,7 +31,7 @@ class Timeline:
         )
         self.ends, self.batches, self.values = {0: 0, 1: 0}, [], []
 
-    def feed(self, *events, at=1000, partition=0, behind=()):
+    def feed(self, *events, at=1000, partition=0, behind=(), waited=0):
         """Events as dicts, bytes or just their times. Returns the times of those that left."""
         values = [as_record(call(e, "f") if isinstance(e, int | float) else e) for e in events]
         now, first = int((START.timestamp() + at) * 1e6), self.ends[partition]
@@ -41,7 +41,7 @@ class Timeline:
             values,
             partitions=[partition] * len(values),
             offsets=range(first, first + len(values)),
-            timestamps_ms=[now // 1000] * len(values),
+            timestamps_ms=[now // 1000 - waited * 1000] * len(values),
         )
         fetch = Fetch(now, records if values else None, dict(self.ends), behind)
         self.values = [output.value for output in self.processor.step(fetch)]
@@ -105,6 +105,14 @@ def test_the_wall_clock_waits_for_a_partition_that_has_unread_records():
     timeline.feed(2)
     assert timeline.feed(at=1100, behind={0}) == []
     assert timeline.feed(1, at=1100) == [1, 2]
+
+
+def test_records_that_were_waiting_at_a_takeover_are_not_held_over_again():
+    timeline = Timeline()
+    timeline.processor.buffer.credit_backlog({0: 2})
+    assert timeline.feed(2, 1, 3, waited=4) == []
+    assert timeline.feed(at=1002) == [1, 2]
+    assert timeline.feed(at=1006) == [3]
 
 
 def test_a_time_ahead_of_the_clock_neither_closes_windows_nor_drags_others_out():
