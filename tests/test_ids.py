@@ -117,7 +117,7 @@ def test_a_database_without_the_tables_says_how_to_install_them(services):
 
 
 def test_a_bad_url_does_not_show_its_password():
-    with pytest.raises(InorderError, match="cannot be read") as caught:
+    with pytest.raises(InorderError, match="is not like") as caught:
         ids.install("postgresql//user:secret@host")
     assert "secret" not in str(caught.value)
 
