@@ -97,7 +97,7 @@ def _run(
     deployment.command("audit").run()
     timed = sent.filter(pl.col("due").is_between(WARM_UP_S, WARM_UP_S + seconds))
     ms = latencies(timed, stored, looks) * 1000
-    figures = [len(ms) / seconds, ms.median(), ms.quantile(0.99), ms.max(), target_s * 1000]
+    figures = [len(ms) / seconds, *(ms.quantile(at) for at in (0.5, 0.99, 1)), target_s * 1000]
     shares = (f"{idle[stage]:.1f}" for stage in ("processor", "sink"))
     return [f"{window} + {grace}", *(f"{figure:,.0f}" for figure in figures), *shares]
 

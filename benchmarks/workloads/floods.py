@@ -54,7 +54,8 @@ def _day_late(usual: pl.DataFrame, dice: Dice, _: timedelta) -> pl.DataFrame:
 
 
 def _scattered(usual: pl.DataFrame, dice: Dice, _: timedelta) -> pl.DataFrame:
-    return anew(usual, dice, _TIME - pl.duration(seconds=dice.between(0, 30 * 86_400, len(usual))))
+    seconds = pl.lit(dice.between(0, 30 * 86_400, len(usual)))
+    return anew(usual, dice, _TIME - pl.duration(seconds=seconds))
 
 
 def _one_key(usual: pl.DataFrame, dice: Dice, since: timedelta) -> pl.DataFrame:
