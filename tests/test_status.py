@@ -75,7 +75,8 @@ def test_status_follows_records_through_both_stages(pipeline):
         pipeline.publish("reservations", [booking(107, "late")], partition=0)
         with pipeline.running("sink"):
             pipeline.wait()
-            found, text = status(pipeline), run(pipeline)
+            found = once(pipeline, lambda found: found["complete_through"])
+            text = run(pipeline)
 
     assert found["lag"] == {"processor": 0, "sink": 0}
     assert found["counts"] == {"applied": 11, "late": 1, "repeated": 1, "repaired": 0, "dead": 1}
