@@ -51,16 +51,19 @@ class GroupReader:
         self.reading = False
 
     def poll(self, timeout: float, linger: float, most: int, most_bytes: int) -> list[Message]:
-        """Wait up to `timeout` for a record, then up to `linger` for more."""
+        """Wait up to `timeout` for a record, and once for `linger` when no more are at hand."""
         first = self._consumer.poll(timeout)
         messages = [] if first is None else [first]
         size, sip = sum(map(len, messages)), min(most, _SIP)
         while messages and len(messages) < most and size < most_bytes:
-            more = self._consumer.consume(sip, linger)
+            more = self._consumer.consume(sip, 0)
             messages += more
             size += sum(map(len, more))
             if len(more) < sip:
-                break
+                if not linger:
+                    break
+                time.sleep(linger)  # reading nothing meanwhile, so records gather into few fetches
+                linger = 0
         errors = [error for error in map(Message.error, messages) if error is not None]
         for error in errors:
             if error.code() == KafkaError._AUTO_OFFSET_RESET:

@@ -71,3 +71,8 @@ def among(frame: pl.DataFrame, values: pl.Series) -> pl.Series:
 def weight(frame: pl.DataFrame) -> int:
     """Roughly the bytes that a frame takes. Polars leaves out the 16 that locate each string."""
     return int(frame.estimated_size()) + 16 * frame.dtypes.count(pl.String()) * frame.height
+
+
+def compacted(frame: pl.DataFrame) -> pl.DataFrame:
+    """A copy in one piece. Until copied, each string keeps alive the whole buffer it came in."""
+    return frame.rechunk().with_columns(pl.col(pl.String) + "")

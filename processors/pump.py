@@ -27,7 +27,7 @@ from inorder.schemas.errors import UnreachableError
 MAX_RECORDS = 20_000
 MAX_BYTES = 16 << 20
 IDLE_S = 0.25
-LINGER_S = 0.03
+LINGER_S = 0.02
 FLUSH_S = 2
 
 log = logging.getLogger("inorder.processor")
@@ -53,7 +53,7 @@ class Pump:
         )
         tuning = {
             "client.id": Reorder.of(*self._reorder).client_id,
-            "queued.min.messages": MAX_RECORDS,
+            "queued.min.messages": 1,  # one fetch ahead
             "fetch.max.bytes": 1 << 20,
         }
         self._reader = GroupReader(cluster, self._group, [self._source.name], tuning)

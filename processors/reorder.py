@@ -11,7 +11,7 @@ from datetime import timedelta
 import polars as pl
 
 from inorder.processors import lateness
-from inorder.processors.frames import LATE, OFFSET, PARTITION, RECEIVED, weight
+from inorder.processors.frames import LATE, OFFSET, PARTITION, RECEIVED, compacted, weight
 from inorder.schemas.windows import Window, micros
 
 MAX_BYTES = 64 << 20
@@ -143,7 +143,7 @@ class ReorderBuffer:
         if events.is_empty():
             return
         if len(self._held) >= 256:  # a trickle under a long window must not pile up tiny frames
-            self._held = [pl.concat(self._held, rechunk=True)]
+            self._held = [compacted(pl.concat(self._held))]
         self._held.append(events)
         self.size += weight(events)
         least = events.group_by(PARTITION).agg(_TIME.min(), pl.min(_DUE), pl.min(OFFSET))

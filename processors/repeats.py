@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 import polars as pl
 
-from inorder.processors.frames import LATE, among, weight
+from inorder.processors.frames import LATE, among, compacted, weight
 
 MAX_BYTES = 16 << 20
 
@@ -45,6 +45,6 @@ class RecentEvents:
         frames.append((events, weight(events)))
         while len(frames) > 1 and frames[-2][1] + frames[-1][1] < self._limit // 16:
             (last, size), (before, more) = frames.pop(), frames.pop()  # few frames search quickly
-            frames.append((pl.concat([before, last], rechunk=True), size + more))
+            frames.append((compacted(pl.concat([before, last])), size + more))
         while len(frames) > 1 and sum(size for _, size in frames) > self._limit:
             del frames[0]
