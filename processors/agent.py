@@ -1,7 +1,7 @@
 """The Faust app: one agent for each stream. This is the only module that knows Faust.
 
 An agent's channel yields whole fetches from confluent-kafka rather than single records from
-Faust's own driver, which costs 135 µs a record and commits offsets of events that are still held.
+Faust's own driver, which is many times slower and commits offsets of events that are still held.
 """
 
 import asyncio

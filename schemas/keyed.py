@@ -75,6 +75,8 @@ def build_keyed(
     key = table.key or key
     if key is None:
         raise DeclarationError("it needs a key; give key= to the table, or one to the stream.")
+    if key == "event_id":
+        raise DeclarationError("each event would be a key of its own; use a field that they share.")
     kept = tuple(find(columns, kept, "keep") for kept in field_names(table.keep))
     own = {"updated_at", "status"} if isinstance(table, State) else {"updated_at"}
     for clash in own & {key, *(column.name for column in kept + order)}:

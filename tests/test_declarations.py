@@ -65,6 +65,7 @@ class Bare(BaseModel):
     [
         (lambda: declare(key="order"), "'order', which is no field; did you mean 'order_id'"),
         (lambda: declare(key=None), "table 's': it needs a key"),
+        (lambda: declare(key="event_id"), "use a field that they share"),
         (lambda: declare(key="amount"), "key cannot use 'amount', which is numeric"),
         (lambda: declare(Totals(by="knid", columns=N)), "did you mean 'kind'"),
         (

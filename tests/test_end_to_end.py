@@ -104,11 +104,11 @@ def test_history_fills_in_event_order_only_while_the_window_covers_the_delay(
     """Each pair is swapped in arrival, 0.4 s apart. The shortest window reorders nothing."""
     pipeline = make_pipeline(window=timedelta(seconds=0.1), grace=timedelta(seconds=seconds - 0.1))
     with pipeline.migrate(partitions=1).running():
-        pipeline.publish("reservations", [booking(-100, "warm-up")])
+        pipeline.publish("reservations", [booking(-100, "warm-up")], partition=0)
         pipeline.wait()
         for second in (0.4, 0, 1.2, 0.8):
             began = datetime.now(UTC)
-            pipeline.publish("reservations", [booking(second, 1)])
+            pipeline.publish("reservations", [booking(second, 1)], partition=0)
             eventually(lambda: datetime.now(UTC) > began + timedelta(seconds=0.4))  # noqa: B023
         pipeline.wait()
     filled = pipeline.query(

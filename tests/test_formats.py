@@ -116,7 +116,7 @@ def test_all_three_formats_wait_out_a_registry_outage(make_pipeline, registry, t
         context = SerializationContext(pipeline.topic(stream), MessageField.VALUE)
         good = [serialize(make(n), context) for n in range(3)]
         bad = [b"{}", good[0][:5] + b"\xff\xff\xff", b"\0\0\0\1\0" + good[0][5:] + b"\xff"]
-        pipeline.publish(stream, good[:1] + bad + good)
+        pipeline.publish(stream, good[:1] + bad + good, partition=0)
 
     outages = [
         lambda request: request.answer(503, {"error_code": 50001, "message": "down"}),
