@@ -17,8 +17,9 @@ from pathlib import Path
 
 import confluent_kafka as kafka
 import pytest
-from confluent_kafka.admin import AdminClient, NewTopic
 
+from inorder.broker.clients import Cluster
+from inorder.broker.topics import Topics
 from inorder.producers import AsyncProducer, DeliveryError, Outgoing, Producer
 from inorder.schemas import InorderError, Settings
 from inorder.schemas.bundled import ReservationEvent, reservations
@@ -32,12 +33,7 @@ BRIEFLY = timedelta(milliseconds=300)
 def with_topic(services, stream="reservations", partitions=2, **config):
     """Settings for a new namespace in which the stream's topic exists."""
     settings = Settings(kafka=services.kafka, namespace=f"t{secrets.token_hex(5)}")
-    if services.real_kafka:  # the in-memory broker makes topics on first use
-        admin, name = (
-            AdminClient({"bootstrap.servers": services.kafka}),
-            f"{settings.namespace}.{stream}",
-        )
-        admin.create_topics([NewTopic(name, partitions, config=config)])[name].result()
+    Topics(Cluster(settings)).ensure(f"{settings.namespace}.{stream}", partitions, config)
     return settings
 
 
