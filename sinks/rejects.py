@@ -22,8 +22,6 @@ _COLUMNS = (
 
 def keep_records(db: Database, stream: Stream[Any], topic_id: str, rejects: pl.DataFrame) -> int:
     """Keep records that are not valid events. Returns how many were not kept already."""
-    if PAYLOAD_AT not in rejects.columns:
-        return _keep(db, stream, topic_id, "invalid", rejects)
     kept = _keep(db, stream, topic_id, "invalid", rejects.filter(pl.col(PAYLOAD_AT) == 0))
     parts = rejects.filter(pl.col(PAYLOAD_AT) > 0).select(PARTITION, OFFSET, "payload", PAYLOAD_AT)
     for part in parts.iter_rows():
