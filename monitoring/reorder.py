@@ -24,8 +24,7 @@ class Reorder:
     @classmethod
     def configured(cls, stream: Stream[Any], settings: Settings) -> Self:
         """What a processor with these settings would use."""
-        grace = settings.grace if stream.grace is None else stream.grace
-        return cls.of(stream.reorder or settings.reorder, grace)
+        return cls.of(*stream.reorder_under(settings))
 
     @classmethod
     def announced_by(cls, client_id: str) -> Self | None:

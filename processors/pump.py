@@ -42,10 +42,7 @@ class Pump:
         self._watch = TopicWatch(topics, [self._source, self._ordered])
         self._decoder = decoder_for(stream, settings)
         self._group = stream.processor_group(settings.namespace)
-        self._reorder = (
-            stream.reorder or settings.reorder,
-            settings.grace if stream.grace is None else stream.grace,
-        )
+        self._reorder = stream.reorder_under(settings)
         self._producer = cluster.producer(
             {"compression.type": "none", "linger.ms": 2, "queue.buffering.max.kbytes": 32 << 10},
             # A batch is retried for ever, and none may land once an earlier one has failed.

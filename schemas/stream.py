@@ -16,6 +16,7 @@ from inorder.schemas.description import describe, fingerprint
 from inorder.schemas.errors import DeclarationError
 from inorder.schemas.formats import Format
 from inorder.schemas.keyed import KEY_KINDS, KeyedTable, build_keyed
+from inorder.schemas.settings import Settings
 from inorder.schemas.tables import Fields, Latest, State, Table, Totals, field_names
 from inorder.schemas.totals import TotalsTable, build_totals
 from inorder.schemas.windows import Hopping, Tumbling, Window, check_reorder, find_zone
@@ -137,6 +138,13 @@ class Stream(Generic[E]):
     @cached_property
     def fingerprint(self) -> str:
         return fingerprint(self.description)
+
+    def reorder_under(self, settings: Settings) -> tuple[Window, timedelta]:
+        """The reorder window and the grace: each as declared, or else as in `settings`."""
+        return (
+            self.reorder or settings.reorder,
+            settings.grace if self.grace is None else self.grace,
+        )
 
     def source_topic(self, namespace: str) -> str:
         return self.topic or f"{namespace}.{self.name}"
