@@ -1,7 +1,7 @@
 """A short run of the fault runner, and proof that it can fail."""
 
 from collections import Counter
-from itertools import cycle, islice, repeat
+from itertools import cycle, islice
 
 import polars as pl
 import pytest
@@ -38,19 +38,16 @@ def test_tables_stay_right_through_faults_of_workers_brokers_and_database(tmp_pa
 
 
 @pytest.mark.parametrize(
-    ("sabotage", "spoilt"),
+    ("sabotage", "strikes", "spoilt"),
     [
-        ("duplicate_gate", "friend_call_counts"),
-        ("commit_order", "_history"),
-        ("repair", "orders"),
+        ("duplicate_gate", [{"processor": menu.terminate}], "friend_call_counts"),
+        ("commit_order", [{"sink": menu.lose_commit}] * 4, "_history"),
+        ("repair", [], "orders"),
     ],
 )
-def test_the_runner_catches_a_broken_safeguard(services, make_pipeline, sabotage, spoilt):
-    pipeline = make_pipeline(streams=STREAMS).migrate()
-    rounds = repeat({"processor": menu.terminate, "sink": menu.lose_commit})
-    report = run(
-        Stage(services, pipeline), rounds, seed=2, faults=2, events=6000, sabotage=sabotage
-    )
+def test_the_runner_catches_a_broken_safeguard(services, make_pipeline, sabotage, strikes, spoilt):
+    stage = Stage(services, make_pipeline(streams=STREAMS).migrate())
+    report = run(stage, cycle(strikes), seed=2, faults=len(strikes), events=6000, sabotage=sabotage)
     assert any(name.endswith(spoilt) for name in report.problems), report.problems
 
 

@@ -34,7 +34,8 @@ class Traffic:
     """`events` has each stream's distinct valid events, and `broken` the records to be refused.
 
     `records` is what gets published, in order: about one in twenty is a repeat, and one in ten is
-    delayed, a tenth of those by as much as ten minutes.
+    delayed, a tenth of those by as much as ten minutes. `stragglers` follow once those are applied:
+    one record in fifty, and the first few again. So, however the timing falls, keys need repairs.
     """
 
     def __init__(self, seed, size, span_s):
@@ -70,8 +71,11 @@ class Traffic:
             for stream, columns in fields.items()
         }
         records = [self._sent(stream, events) for stream, events in self.events.items()]
-        self.records = pl.concat(records).sort("at", maintain_order=True).drop("at")
-        self.broken = self.records.filter(~pl.col("value").str.ends_with("}"))
+        everything = pl.concat(records).sort("at", maintain_order=True).drop("at")
+        is_whole, straggles = pl.col("value").str.ends_with("}"), pl.int_range(pl.len()) % 50 == 49
+        self.records, self.broken = everything.filter(~straggles), everything.filter(~is_whole)
+        again = self.records.head(40).filter(is_whole)
+        self.stragglers = pl.concat([everything.filter(straggles), again])
 
     def _roll(self, sides):
         return (pl.int_range(self._size).hash(next(self._salts)) % sides).cast(pl.Int64)

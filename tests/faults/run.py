@@ -71,6 +71,9 @@ def run(stage, rounds, *, seed, faults, events, sabotage=None, say=lambda _: Non
                     took = time.monotonic() - began
                     say(f"{took:5.1f} s, {waited:4.1f} s of them to resume: {', '.join(struck)}")
             _catch_up(stage, processors, sinks)
+            with Publisher(stage.pipeline, traffic.stragglers):
+                pass
+            _catch_up(stage, processors, sinks)
             report.problems = oracle.wrong_tables(stage.pipeline, traffic.events, traffic.broken)
         except BrokenPromiseError as error:
             report.problems = {"workers": str(error)}

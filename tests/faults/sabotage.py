@@ -31,11 +31,13 @@ def commit_order():
 
 
 def repair():
-    """A key that a late event has overtaken is not folded again from its history."""
+    """A key that gets a late event is not folded again from its history."""
     from inorder.processors.fold import Folded
+    from inorder.sinks.keyed import KeyedWriter
 
     overtaken = Folded.overtaken.fget
     Folded.overtaken = property(lambda folded: overtaken(folded).clear())
+    KeyedWriter._with_anomalies = lambda writer, since: since.to_series().clear()
 
 
 SABOTAGES = {sabotage.__name__: sabotage for sabotage in (duplicate_gate, commit_order, repair)}
