@@ -15,7 +15,7 @@ Place = tuple[str, int]
 
 COMMIT_INTERVAL_S = 0.25
 CLOSE_TIMEOUT_S = 2
-_SIP = 2_000
+_SIP = 1_000
 
 
 def place_of(message: Message) -> tuple[str, int, int]:
@@ -50,32 +50,34 @@ class GroupReader:
             self._consumer.assign([])
         self.reading = False
 
-    def poll(self, timeout: float, linger: float, most: int, most_bytes: int) -> list[Message]:
-        """Wait up to `timeout` for a record, and once for `linger` when no more are at hand."""
+    def poll(
+        self, timeout: float, linger: float, most: int, most_bytes: int, *, patience: float = 0
+    ) -> Iterator[list[Message]]:
+        """Wait up to `timeout` for a record, and once for `linger` when no more are at hand.
+
+        For `patience` seconds, it goes on waiting for as long as records keep coming.
+
+        Records come a few at a time, while they are in the CPU's cache. They are void unless
+        `reading` is still true after the last.
+        """
+        count = size = 0
         first = self._consumer.poll(timeout)
-        messages = [] if first is None else [first]
-        size, sip = sum(map(len, messages)), min(most, _SIP)
-        while messages and len(messages) < most and size < most_bytes:
-            more = self._consumer.consume(sip, 0)
-            messages += more
-            size += sum(map(len, more))
-            if len(more) < sip:
-                if not linger:
+        pending, patient_until = [] if first is None else [first], time.monotonic() + patience
+        while first is not None and count < most and size < most_bytes:
+            sip, patient = min(most, _SIP), time.monotonic() < patient_until
+            messages, pending = pending + self._consumer.consume(sip, linger * patient), []
+            count, size = count + len(messages), size + sum(map(len, messages))
+            yield self._without_errors(messages)
+            if len(messages) < sip:
+                if patient and messages:
+                    continue
+                if patient or not linger:
                     break
                 time.sleep(linger)  # reading nothing meanwhile, so records gather into few fetches
                 linger = 0
-        errors = [error for error in map(Message.error, messages) if error is not None]
-        for error in errors:
-            if error.code() == KafkaError._AUTO_OFFSET_RESET:
-                self.stop_reading()
-            else:
-                self._cluster.note(error)
         self._cluster.check()
         if self._uncommitted and time.monotonic() >= self._commit_due:
             self._commit()
-        if not self.reading:
-            return []
-        return [message for message in messages if message.error() is None] if errors else messages
 
     def positions(self) -> dict[Place, int]:
         """The next offsets to read, past any transaction markers, where reading has begun."""
@@ -98,6 +100,15 @@ class GroupReader:
         leaving = threading.Thread(target=self._consumer.close, daemon=True)
         leaving.start()
         leaving.join(CLOSE_TIMEOUT_S)
+
+    def _without_errors(self, messages: list[Message]) -> list[Message]:
+        errors = [error for error in map(Message.error, messages) if error is not None]
+        for error in errors:
+            if error.code() == KafkaError._AUTO_OFFSET_RESET:
+                self.stop_reading()
+            else:
+                self._cluster.note(error)
+        return [message for message in messages if message.error() is None] if errors else messages
 
     def _commit(self) -> None:
         offsets = [TopicPartition(*place, at) for place, at in self._uncommitted.items()]
@@ -123,7 +134,7 @@ def read_ranges(
         consumer.assign([TopicPartition(topic, p, offsets.start) for p, offsets in left.items()])
         deadline = time.monotonic() + CONNECT_TIMEOUT_S
         while left:
-            messages = consumer.consume(10 * _SIP, 0.05)
+            messages = consumer.consume(20 * _SIP, 0.05)
             for error in (message.error() for message in messages):
                 if error is not None:
                     raise cluster.explain(error)

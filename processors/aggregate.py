@@ -1,6 +1,6 @@
 """Partial aggregates: a batch's contribution to a totals table, as rows of deltas."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from decimal import Context, Decimal, localcontext
 from typing import Any
 
@@ -16,17 +16,17 @@ EXACT = Context(prec=4 * MAX_DECIMAL_DIGITS)
 """Wide enough that no sum of storable numbers is ever rounded."""
 
 
-def aggregate(table: TotalsTable, rows: pl.DataFrame, apart: Sequence[str] = ()) -> pl.DataFrame:
-    """The deltas that add `rows` to the table. Rows that differ in `apart` are not merged."""
+def aggregate(table: TotalsTable, rows: pl.DataFrame) -> pl.DataFrame:
+    """The deltas that add `rows` to the table."""
     starts = _window_starts(table.window) if table.window else []
     cells = (_given(cell).alias(cell.column.name) for cell in table.cells)
-    given = matching(rows, table.where).select(*apart, *names(table.by), *starts, *cells)
-    return merge(table, given, apart)
+    given = matching(rows, table.where).select(*names(table.by), *starts, *cells)
+    return merge(table, given)
 
 
-def merge(table: TotalsTable, deltas: pl.DataFrame, apart: Sequence[str] = ()) -> pl.DataFrame:
+def merge(table: TotalsTable, deltas: pl.DataFrame) -> pl.DataFrame:
     """The same contribution in one delta for each group."""
-    group: list[Any] = [*apart, *names(table.delta_group)] or [pl.lit(0).alias("_all")]
+    group: list[Any] = [*names(table.delta_group)] or [pl.lit(0).alias("_all")]
     merged = deltas.group_by(group).agg(map(_merged, table.cells)).drop("_all", strict=False)
     for cell in filter(_needs_python, table.cells):
         with localcontext(EXACT):
@@ -81,8 +81,8 @@ def _merge_exactly(cell: Cell, values: list[Any]) -> str | None:
     if values and isinstance(values[0], float):
         numbers = (Decimal(f"{value:.15g}") for value in values)  # as PostgreSQL casts a float
     if cell.merge == "sum":
-        return str(sum(numbers))
-    return str((min if cell.merge == "min" else max)(numbers)) if values else None
+        return f"{sum(numbers, Decimal(0)):f}"
+    return f"{(min if cell.merge == 'min' else max)(numbers):f}" if values else None
 
 
 def _negated(cell: Cell) -> pl.Expr:

@@ -15,6 +15,7 @@ from inorder.schemas import InvalidEventError, Record, Stream
 from inorder.schemas.columns import Kind
 from inorder.schemas.quick import quick_validator
 from inorder.schemas.rows import LONG_NUMBER, MAX_AHEAD, MAX_KEY_BYTES, Row, RowReader
+from inorder.schemas.windows import micros
 
 Unframe = Callable[[bytes], bytes]
 """Turns another format into JSON. Raises `InvalidEventError` for a record that is not in it."""
@@ -26,6 +27,7 @@ REJECTS = {
     "reason": pl.String(),
     "payload": pl.Binary(),
 }
+_NO_REJECTS = pl.DataFrame(schema=REJECTS)
 _AT_ONCE = 2_000  # Python objects for this many records stay in the CPU's cache
 _LAST_EPOCH_SECOND = 20_000_000_000  # pydantic reads larger numbers as milliseconds
 _AHEAD = (
@@ -60,13 +62,14 @@ class Decoder:
     def decode(self, records: Records, now: datetime | None = None) -> Decoded:
         """With `now`, an event may be ahead of its record as long as it is not ahead of that."""
         fields, reasons = self.validate(records.values)
-        events = fields.hstack(records.places).with_columns(self._supplied(records.topic_id))
-        clock = pl.max_horizontal(RECEIVED, pl.lit(now, TIME)) if now else pl.col(RECEIVED)
-        ahead = events.select(pl.arg_where(pl.col("event_time") > clock + MAX_AHEAD)).to_series()
-        reasons = dict.fromkeys(ahead.to_list(), _AHEAD) | reasons
-        events, values = events.select(self._layout), records.values
+        events, values = fields.hstack(records.places), records.values
+        events = events.with_columns(self._supplied(records.topic_id))[self._layout]
+        received = events[RECEIVED].clip(lower_bound=now) if now else events[RECEIVED]
+        ahead = events["event_time"].cast(pl.Int64) - received.cast(pl.Int64) > micros(MAX_AHEAD)
+        if ahead.any():
+            reasons = dict.fromkeys(ahead.arg_true().to_list(), _AHEAD) | reasons
         if not reasons:
-            return Decoded(events, pl.DataFrame(schema=REJECTS))
+            return Decoded(events, _NO_REJECTS)
         bad = sorted(reasons)
         rejects = records.places[bad].with_columns(
             pl.Series("reason", [reasons[index] for index in bad], pl.String),
@@ -83,7 +86,7 @@ class Decoder:
         starts = range(0, max(len(values), 1), _AT_ONCE)
         text = pl.concat((self._stored(values, at, reasons) for at in starts), rechunk=True)
         frame = self._parsed(text)
-        if frame.null_count().row(0) != text.null_count().row(0):
+        if any(column.null_count() != text[column.name].null_count() for column in frame):
             # Such as 30 February, which has the shape of a date. Only the model can say why not.
             lost = pl.DataFrame([s.is_null() != text[s.name].is_null() for s in frame])
             for index in lost.select(pl.arg_where(pl.any_horizontal(pl.all()))).to_series():
@@ -130,7 +133,8 @@ class Decoder:
 
     def _is_unusual(self, text: bytes) -> bool:
         """Whether JSON may hold a NUL, or a decimal that a float would round."""
-        return b"\\u0000" in text or (self._reader.has_decimals and _has_long_number(text))
+        has_nul = b"\\" in text and b"\\u0000" in text  # one byte is far quicker to look for
+        return has_nul or (self._reader.has_decimals and _has_long_number(text))
 
     def _fits(self, row: Row) -> bool:
         try:
@@ -151,8 +155,11 @@ class Decoder:
     def _parsed(self, text: pl.DataFrame) -> pl.DataFrame:
         parsers = {Kind.TIME: _times, Kind.DATE: _dates}
         kinds = {name: self._stream.columns[name].kind for name in text.columns}
-        return text.with_columns(
-            parsers[kind](text[name]) for name, kind in kinds.items() if kind in parsers
+        return pl.DataFrame(
+            [
+                parsers[kind](text[name]) if kind in parsers else text[name]
+                for name, kind in kinds.items()
+            ]
         )
 
     def _supplied(self, topic_id: str) -> list[pl.Expr]:

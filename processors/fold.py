@@ -8,13 +8,19 @@ import polars as pl
 
 from inorder.processors.frames import among, matching, names
 from inorder.schemas import If
-from inorder.schemas.columns import Columns
+from inorder.schemas.columns import Column, Columns, Kind
 from inorder.schemas.keyed import KeyedTable, Machine
 from inorder.schemas.rows import printable
 from inorder.schemas.values import from_stored
 
 STATUS, RESUMED = "_status", "_resumed"
 """In a timeline: a stored row's status, and whether the line is such a row and not an event."""
+
+ANOMALY = (
+    *(Column(name, Kind.TEXT) for name in ("stream", "table_name", "key", "event_id")),
+    Column("event_time", Kind.TIME),
+    *(Column(name, Kind.TEXT) for name in ("event", "status", "reason")),
+)
 
 
 def relevant(table: KeyedTable, events: pl.DataFrame) -> pl.DataFrame:
@@ -26,7 +32,9 @@ def relevant(table: KeyedTable, events: pl.DataFrame) -> pl.DataFrame:
 def newest_rows(table: KeyedTable, events: pl.DataFrame) -> pl.DataFrame:
     """The row that each key's last event gives, sorted by key, for a table where that decides."""
     key = table.key.name
-    last = events.sort(key, *names(table.order)).filter(pl.col(key).is_last_distinct())
+    needed = {*table.columns, *([table.machine.on.name] if table.machine else [])}
+    in_order = events[[name for name in events.columns if name in needed]].sort(names(table.order))
+    last = in_order.filter(pl.col(key).is_last_distinct()).sort(key)
     if machine := table.machine:
         moves = machine.transitions[machine.initial]
         last = last.with_columns(status=pl.col(machine.on.name).replace_strict(moves, default=None))
@@ -111,7 +119,7 @@ def fold(table: KeyedTable, columns: Columns, lines: pl.DataFrame) -> Folded:
 
 
 def anomaly_rows(stream: str, folded: Folded) -> pl.DataFrame:
-    """The fold's anomalies, with the columns of the table of that name."""
+    """The fold's anomalies, with the columns `ANOMALY` of the table of that name."""
     table, machine = folded.table, folded.table.machine
     if machine is None:
         return pl.DataFrame(schema={"key": pl.String})

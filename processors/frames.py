@@ -3,11 +3,15 @@
 from collections.abc import Iterable
 from typing import Any
 
+import numpy as np
 import polars as pl
+from numpy.typing import NDArray
 
 from inorder.schemas import Stream
 from inorder.schemas.columns import Column, Kind
 from inorder.schemas.filters import Filter
+
+Numbers = NDArray[Any]
 
 TIME = pl.Datetime("us", "UTC")
 PARTITION, OFFSET, RECEIVED = "kafka_partition", "kafka_offset", "received_at"
@@ -52,6 +56,11 @@ def names(columns: Iterable[Column]) -> list[str]:
     return [column.name for column in columns]
 
 
+def numbers(frame: pl.DataFrame, *columns: str) -> list[Numbers]:
+    """Columns of integers or times for NumPy, where a step costs far less to set up."""
+    return [frame[name].cast(pl.Int64).to_numpy() for name in columns]
+
+
 def matching(frame: pl.DataFrame, where: Filter) -> pl.DataFrame:
     if not where:
         return frame
@@ -65,6 +74,8 @@ def matching(frame: pl.DataFrame, where: Filter) -> pl.DataFrame:
 
 def among(frame: pl.DataFrame, values: pl.Series) -> pl.Series:
     """Which rows have one of `values` in the column of that name."""
+    if values.is_empty():
+        return pl.Series(values.name, np.zeros(frame.height, bool))
     return frame[values.name].is_in(values.implode())
 
 

@@ -4,19 +4,20 @@ from collections.abc import Sequence
 from datetime import timedelta
 from itertools import zip_longest
 
-import polars as pl
+import numpy as np
+
+from inorder.processors.frames import Numbers
 
 STEPS_PER_DOUBLING = 8
 LAST_BUCKET = 1 + 32 * STEPS_PER_DOUBLING  # 50 days, and all beyond
 
 
-def histogram(behind_us: pl.Series) -> list[int]:
+def histogram(behind_us: Numbers) -> list[int]:
     """Counts by bucket. Bucket 0 holds the events that were not behind at all."""
-    late = behind_us.filter(behind_us > 0)
-    steps = ((late / 1000).log(2) * STEPS_PER_DOUBLING).ceil().cast(pl.Int64)
-    found = dict((steps + 1).clip(1, LAST_BUCKET).value_counts().iter_rows())
-    found[0] = len(behind_us) - len(late)
-    return [found.get(bucket, 0) for bucket in range(max(found) + 1)]
+    late = behind_us[behind_us > 0]
+    steps = np.ceil(np.log2(late / 1000) * STEPS_PER_DOUBLING).astype(np.int64)
+    counts = np.bincount((steps + 1).clip(1, LAST_BUCKET))
+    return [len(behind_us) - len(late), *counts[1:].tolist()]
 
 
 def bucket_end(bucket: int) -> timedelta:

@@ -51,12 +51,14 @@ class Pump:
         tuning = {
             "client.id": Reorder.of(*self._reorder).client_id,
             "queued.min.messages": 1,  # one fetch ahead
+            "fetch.queue.backoff.ms": 4,
             "fetch.max.bytes": 1 << 20,
         }
         self._reader = GroupReader(cluster, self._group, [self._source.name], tuning)
         self._processor: Processor | None = None
         self._starts: dict[int, int] = {}
         self._last_read = 0.0
+        self._unread = 0
 
     def fetch(self) -> Fetch | None:
         """Wait a moment for records. None while there is nothing to read from."""
@@ -69,19 +71,26 @@ class Pump:
             self._processor.buffer.next_due() / 1e6 - time.time() if self._processor else IDLE_S
         )
         timeout = min(IDLE_S, max(LINGER_S, due_in), 0.01 if len(self._producer) else IDLE_S)
-        messages = self._reader.poll(timeout, LINGER_S, MAX_RECORDS, MAX_BYTES)
+        # A backlog is taken in full batches, even if its records are so large that few fit a fetch.
+        patience = IDLE_S if self._unread > MAX_RECORDS else 0
+        lots = self._reader.poll(timeout, LINGER_S, MAX_RECORDS, MAX_BYTES, patience=patience)
+        records = Records.from_messages(self._source.id, lots)
         if not self._reader.reading:
             self._processor = None
             return None
-        if messages:
-            RECORDS_READ.labels(self.stream.name).inc(len(messages))
+        if records:
+            RECORDS_READ.labels(self.stream.name).inc(len(records))
             self._last_read = time.monotonic()
         positions = self._starts | {p: at for (_, p), at in self._reader.positions().items()}
+        unread = {
+            partition: self._unread_from(partition, at) for partition, at in positions.items()
+        }
+        self._unread = sum(count or 0 for count in unread.values())
         return Fetch(
             time.time_ns() // 1000,
-            Records.from_messages(self._source.id, messages) if messages else None,
+            records,
             positions,
-            {partition for partition, at in positions.items() if self._is_behind(partition, at)},
+            {partition for partition, count in unread.items() if count != 0},
         )
 
     def process(self, fetch: Fetch) -> None:
@@ -141,10 +150,12 @@ class Pump:
             f"run `inorder migrate`, then `inorder recover {self.stream.name}`."
         )
 
-    def _is_behind(self, partition: int, position: int) -> bool:
-        """An open transaction keeps the end out of reach, so an idle reader is never behind."""
+    def _unread_from(self, partition: int, position: int) -> int | None:
+        """None if unknown. An open transaction keeps the end out of reach, so idle means none."""
         end = self._reader.known_end((self._source.name, partition))
-        return end < 0 or (position < end and time.monotonic() < self._last_read + 1)
+        if end < 0:
+            return None
+        return max(0, end - position) if time.monotonic() < self._last_read + 1 else 0
 
     def _publish(self, output: Output) -> None:
         while not self._stop.is_set():

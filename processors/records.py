@@ -1,10 +1,11 @@
 """Kafka records, a batch at a time."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from operator import itemgetter
 from typing import Any, Self
 
+import numpy as np
 import polars as pl
 from confluent_kafka import Message
 
@@ -21,6 +22,9 @@ class Records:
     places: pl.DataFrame
     """For each value: its partition, offset and timestamp, and whether a server gave its time."""
 
+    def __len__(self) -> int:
+        return len(self.values)
+
     @classmethod
     def of(
         cls,
@@ -32,23 +36,34 @@ class Records:
         timestamps_ms: Sequence[int],
         stamped: Sequence[bool] | None = None,
     ) -> Self:
-        received = pl.Series(RECEIVED, timestamps_ms, pl.Int64).clip(0, _LAST_TIMESTAMP_MS) * 1000
+        received = pl.Series(timestamps_ms, dtype=pl.Int64).to_numpy().clip(0, _LAST_TIMESTAMP_MS)
         places = [
-            received.cast(TIME),
+            pl.Series(RECEIVED, received * 1000).cast(TIME),
             pl.Series(PARTITION, partitions, pl.Int64),
             pl.Series(OFFSET, offsets, pl.Int64),
-            pl.Series(STAMPED, stamped or [False] * len(values), pl.Boolean),
+            pl.Series(STAMPED, stamped or np.zeros(len(values), bool), pl.Boolean),
         ]
         return cls(topic_id, values, pl.DataFrame(places))
 
     @classmethod
-    def from_messages(cls, topic_id: str, messages: Sequence[Message]) -> Self:
-        headers = list(map(Message.headers, messages))
+    def from_messages(cls, topic_id: str, lots: Iterable[Sequence[Message]]) -> Self:
+        """Each lot of messages is let go before the next is taken."""
+        values: list[Any] = []
+        partitions: list[int | None] = []
+        offsets: list[int | None] = []
+        times: list[int] = []
+        headers: list[Any] = []
+        for messages in lots:
+            values += map(Message.value, messages)
+            partitions += map(Message.partition, messages)
+            offsets += map(Message.offset, messages)
+            times += map(itemgetter(1), map(Message.timestamp, messages))
+            headers += map(Message.headers, messages)
         return cls.of(
             topic_id,
-            list(map(Message.value, messages)),
-            partitions=list(map(Message.partition, messages)),
-            offsets=list(map(Message.offset, messages)),
-            timestamps_ms=list(map(itemgetter(1), map(Message.timestamp, messages))),
+            values,
+            partitions=partitions,
+            offsets=offsets,
+            timestamps_ms=times,
             stamped=[STAMPED_HEADER in dict(h or ()) for h in headers] if any(headers) else None,
         )

@@ -5,33 +5,44 @@ right whatever the order.
 """
 
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
 from datetime import timedelta
 
+import numpy as np
 import polars as pl
 
 from inorder.processors import lateness
-from inorder.processors.frames import LATE, OFFSET, PARTITION, RECEIVED, compacted, weight
+from inorder.processors.frames import (
+    LATE,
+    OFFSET,
+    PARTITION,
+    RECEIVED,
+    Numbers,
+    compacted,
+    numbers,
+    weight,
+)
 from inorder.schemas.windows import Window, micros
 
 MAX_BYTES = 64 << 20
 CLOCK_SKEW = 1_000_000
+LATE_WAIT = 250_000
+"""How long a late event waits for a batch to leave with, before it gets one of its own."""
 NEVER, ALWAYS = 2**62, -(2**62)
+BURST, FIRST_SLICE, PACE = 2_000, 100_000, 4
+"""A window of more events than this leaves in slices: what came in its first 100 ms at once, and
+the rest 4 times as fast as it came. In one batch, the oldest events would wait for all the others.
+"""
 
 _DUE = "_due"
-_TIME = pl.col("event_time").to_physical()
-
-
-@dataclass
-class _Lane:
-    """One partition's clock, and the least values among the events that it holds."""
-
-    backlog_end: int = 0
-    newest: int = ALWAYS
-    released_before: int = ALWAYS
-    time: int = NEVER
-    due: int = NEVER
-    offset: int = NEVER
+_NEW_LANE = {
+    "backlog_end": 0,
+    "newest": ALWAYS,
+    "released_before": ALWAYS,
+    "time": NEVER,
+    "due": NEVER,
+    "offset": NEVER,
+}
+"""A partition's clock, and the least due time, offset and (late ones aside) time that it holds."""
 
 
 class ReorderBuffer:
@@ -44,9 +55,11 @@ class ReorderBuffer:
         self._grace = micros(grace)
         self._order = order
         self._limit = limit
-        self._lanes: list[_Lane] = []
+        self._lanes = {name: np.full(1, value) for name, value in _NEW_LANE.items()}
         self._held: list[pl.DataFrame] = []
-        self._late: list[pl.DataFrame] = []
+        self._late_due = NEVER
+        self._burst: tuple[int, int] | None = None
+        """While a window leaves in slices: when that began, and when its first event was due."""
         self.size = 0
 
     def credit_backlog(self, ends: Mapping[int, int]) -> None:
@@ -55,29 +68,28 @@ class ReorderBuffer:
         They have been waiting in their partitions, so a takeover need not hold them over again.
         """
         for partition, end in ends.items():
-            self._lane(partition).backlog_end = end
+            self._through(partition)["backlog_end"][partition] = end
 
     def add(self, events: pl.DataFrame, now: int) -> list[int]:
         """Take events in arrival order. Returns their lateness histogram."""
-        self._lane(events.select(pl.col(PARTITION).max()).item())
-        # A time ahead of the clock must not close windows that others are still filling.
-        clock = pl.col(RECEIVED).to_physical().clip(upper_bound=now)
-        trusted = pl.when(clock + CLOCK_SKEW >= _TIME).then(pl.min_horizontal(_TIME, clock))
-        newest = pl.max_horizontal(trusted, self._each("newest")).cum_max().over(PARTITION)
-        since = pl.when(pl.col(OFFSET) < self._each("backlog_end")).then(clock).otherwise(now)
-        events = events.with_columns(
-            (self._each("released_before") > _TIME).alias(LATE),
-            (since + (self._length + self._grace)).alias(_DUE),
-            _newest=newest,
+        partition, time, offset, received = numbers(
+            events, PARTITION, "event_time", OFFSET, RECEIVED
         )
-        for partition, time in events.group_by(PARTITION).agg(pl.max("_newest")).iter_rows():
-            self._lanes[partition].newest = time
-        behind = events.drop_in_place("_newest") - events["event_time"].to_physical()
-        if events[LATE].any():
-            self._late.append(events.filter(LATE))
-            events = events.filter(~pl.col(LATE))
-        self._hold(events)
-        return lateness.histogram(behind)
+        lanes = self._through(partition.max())
+        # A time ahead of the clock must not close windows that others are still filling.
+        clock = np.minimum(received, now)
+        newest = np.where(clock + CLOCK_SKEW >= time, np.minimum(time, clock), ALWAYS)
+        for lane in np.bincount(partition).nonzero()[0]:
+            rows = partition == lane
+            running = np.maximum.accumulate(np.maximum(newest[rows], lanes["newest"][lane]))
+            newest[rows], lanes["newest"][lane] = running, running[-1]
+        since = np.where(offset < lanes["backlog_end"][partition], clock, now)
+        late = pl.Series(LATE, lanes["released_before"][partition] > time)
+        due = pl.Series(_DUE, since + (self._length + self._grace))
+        self._hold(
+            events.clone().replace_column(events.get_column_index(LATE), late).hstack([due]), now
+        )
+        return lateness.histogram(newest - time)
 
     def release(self, now: int, behind: Collection[int] = ()) -> pl.DataFrame | None:
         """The events that leave now, sorted.
@@ -85,78 +97,90 @@ class ReorderBuffer:
         The wall clock flushes no partition that is `behind`: what its windows wait for may be in
         the partition already, unread.
         """
-        for lane in self._lanes:
-            if lane.newest > ALWAYS:
-                lane.released_before = max(lane.released_before, self._closed_before(lane.newest))
-        overdue = [p for p, lane in enumerate(self._lanes) if lane.due <= now and p not in behind]
+        lanes = self._lanes
+        closed = np.where(lanes["newest"] > ALWAYS, self._closed_before(lanes["newest"]), ALWAYS)
+        lanes["released_before"] = np.maximum(lanes["released_before"], closed)
+        overdue = lanes["due"] <= now
+        overdue[[partition for partition in behind if partition < len(overdue)]] = False
         full = self.size > self._limit
-        leaving, self._late = self._late, []
-        if overdue or full or any(lane.time < lane.released_before for lane in self._lanes):
-            leaving.append(self._take(overdue, full, now))
-        return (
-            pl.concat(leaving).drop(_DUE).sort(self._order, maintain_order=True)
-            if leaving
-            else None
-        )
+        has_closed = (lanes["time"] < lanes["released_before"]).any()
+        if not (full or overdue.any() or has_closed or now >= self._late_due):
+            return None
+        released = self._take(overdue, full, now)
+        released.drop_in_place(_DUE)
+        return released.sort(self._order, maintain_order=True) if released.height else None
 
     def lowest_offset(self, partition: int) -> int:
         """The lowest offset still held after a `release`, or `NEVER`."""
-        return self._lane(partition).offset
+        return int(self._through(partition)["offset"][partition])
 
     def complete_before(self, partition: int, now: int, behind: bool) -> int:
         """A time before which only late events can still come, or `ALWAYS`."""
-        lane = self._lane(partition)
-        quiet = ALWAYS if behind else min(lane.time, now - self._length - self._grace)
-        return max(lane.released_before, quiet)
+        lanes = self._through(partition)
+        quiet = ALWAYS if behind else now - self._length - self._grace
+        return int(min(lanes["time"][partition], max(lanes["released_before"][partition], quiet)))
 
     def next_due(self) -> int:
-        return min((lane.due for lane in self._lanes), default=NEVER)
+        return ALWAYS if self._burst else min(int(self._lanes["due"].min()), self._late_due)
 
-    def _closed_before(self, newest: int) -> int:
+    def _closed_before(self, newest: Numbers) -> Numbers:
         """An event leaves when the last window that holds it has ended and the grace has passed."""
         last_closed = (newest - self._grace - self._length - self._shift) // self._hop
-        return (last_closed + 1) * self._hop + self._shift
+        return np.asarray((last_closed + 1) * self._hop + self._shift)
 
-    def _take(self, overdue: list[int], full: bool, now: int) -> pl.DataFrame:
+    def _take(self, overdue: Numbers, full: bool, now: int) -> pl.DataFrame:
         held = pl.concat(self._held)
-        expired = (pl.col(_DUE) <= now) & pl.col(PARTITION).is_in(overdue)
-        if overdue:  # one stamped far ahead leaves alone, or it would cut short the others' grace
-            self._release_through(held.filter(expired, now - self._grace >= _TIME), _TIME.max())
-        if full:
-            self._release_through(held, _TIME.quantile(0.5, "lower").cast(pl.Int64), now)
-        leaves = expired | (self._each("released_before") > _TIME)
-        if full:
-            leaves |= _TIME.quantile(0.5, "lower").over(PARTITION) >= _TIME
-        mask = held.select(leaves).to_series()
-        self._held, self.size = [], 0
-        for lane in self._lanes:
-            lane.time = lane.due = lane.offset = NEVER
-        self._hold(held.filter(~mask))
-        return held.filter(mask)
+        partition, time, due = numbers(held, PARTITION, "event_time", _DUE)
+        released_before = self._lanes["released_before"]
+        leaves = (due <= now) & overdue[partition]
+        # One stamped far ahead leaves alone, or it would cut short the others' grace.
+        dragging = leaves & (time <= now - self._grace)
+        np.maximum.at(released_before, partition[dragging], time[dragging] + 1)
+        for lane in np.unique(partition) if full else ():
+            rows = partition == lane
+            middle = np.quantile(time[rows], 0.5, method="lower")
+            released_before[lane] = max(released_before[lane], min(middle, now) + 1)
+            leaves |= rows & (time <= middle)
+        closed = released_before[partition] > time
+        leaves |= closed & (time <= self._slice_end(time[closed], due[closed], now, full))
+        self._held, self.size, self._late_due = [], 0, NEVER
+        for least in ("time", "due", "offset"):
+            self._lanes[least][:] = NEVER
+        self._hold(held.filter(pl.Series(~leaves)), now)
+        return held.filter(pl.Series(leaves))
 
-    def _release_through(self, events: pl.DataFrame, time: pl.Expr, cap: int = NEVER) -> None:
-        for partition, through in events.group_by(PARTITION).agg(time).iter_rows():
-            lane = self._lanes[partition]
-            lane.released_before = max(lane.released_before, min(through, cap) + 1)
+    def _slice_end(self, times: Numbers, dues: Numbers, now: int, full: bool) -> int:
+        """Of events whose windows have closed, the last time that may leave now."""
+        if len(times) > BURST and not full:
+            began, first_due = self._burst = self._burst or (now, int(dues.min()))
+            ready = dues <= max(now, first_due + FIRST_SLICE + PACE * (now - began))
+            if (end := int(times[ready].max(initial=ALWAYS))) < times.max():
+                return end
+        self._burst = None
+        return NEVER
 
-    def _hold(self, events: pl.DataFrame) -> None:
+    def _hold(self, events: pl.DataFrame, now: int) -> None:
         if events.is_empty():
             return
         if len(self._held) >= 256:  # a trickle under a long window must not pile up tiny frames
             self._held = [compacted(pl.concat(self._held))]
         self._held.append(events)
         self.size += weight(events)
-        least = events.group_by(PARTITION).agg(_TIME.min(), pl.min(_DUE), pl.min(OFFSET))
-        for partition, time, due, offset in least.iter_rows():
-            lane = self._lanes[partition]
-            lane.time, lane.due = min(lane.time, time), min(lane.due, due)
-            lane.offset = min(lane.offset, offset)
+        partition, time, due, offset, late = numbers(
+            events, PARTITION, "event_time", _DUE, OFFSET, LATE
+        )
+        if late.any():
+            self._late_due = min(self._late_due, now + LATE_WAIT)
+        for least, value in {
+            "time": np.where(late, NEVER, time),
+            "due": due,
+            "offset": offset,
+        }.items():
+            np.minimum.at(self._lanes[least], partition, value)
 
-    def _lane(self, partition: int) -> _Lane:
-        self._lanes += (_Lane() for _ in range(len(self._lanes), partition + 1))
-        return self._lanes[partition]
-
-    def _each(self, attribute: str) -> pl.Expr:
-        """For each event, this attribute of its partition."""
-        values = pl.Series([getattr(lane, attribute) for lane in self._lanes], dtype=pl.Int64)
-        return pl.lit(values).gather(pl.col(PARTITION))
+    def _through(self, partition: int) -> dict[str, Numbers]:
+        """The lanes, with one for every partition up to this."""
+        if (more := partition + 1 - len(self._lanes["due"])) > 0:
+            for name, value in _NEW_LANE.items():
+                self._lanes[name] = np.append(self._lanes[name], np.full(more, value))
+        return self._lanes

@@ -5,12 +5,27 @@ Only late events are therefore looked for among those that left before.
 """
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
+import numpy as np
 import polars as pl
 
-from inorder.processors.frames import LATE, among, compacted, weight
+from inorder.processors.frames import LATE, Numbers, among, compacted, weight
 
 MAX_BYTES = 16 << 20
+MAX_LOOSE = 16
+
+
+class _Run(NamedTuple):
+    events: pl.DataFrame
+    hashes: Numbers
+    """Of their IDs, sorted."""
+    size: int
+
+    def may_hold(self, hashes: Numbers) -> bool:
+        return bool(
+            (self.hashes.take(self.hashes.searchsorted(hashes), mode="clip") == hashes).any()
+        )
 
 
 class RecentEvents:
@@ -18,33 +33,42 @@ class RecentEvents:
 
     def __init__(self, columns: Sequence[str], limit: int = MAX_BYTES) -> None:
         self._columns, self._limit = list(columns), limit
-        self._frames: list[tuple[pl.DataFrame, int]] = []
+        self._runs: list[_Run] = []
+        self._loose: list[_Run] = []
 
     def admit(self, released: pl.DataFrame) -> pl.DataFrame:
-        """The sorted events of a release, less the repeats."""
-        ids = released["event_id"]
-        suspect = (ids == ids.shift()).fill_null(False)
-        suspect = suspect | suspect.shift(-1, fill_value=False) | released[LATE]
-        if suspect.any():
-            suspects = released.select(self._columns).filter(suspect)
-            seen = self._seen_at(released["event_time"].filter(released[LATE]))
-            events = pl.concat([*seen, suspects]).to_struct()
-            is_first = events.is_first_distinct().tail(suspects.height)
-            released = released.filter((~suspect).scatter(suspect.arg_true(), is_first))
-        self._remember(released.select(self._columns))
+        """The sorted events of a release, less the repeats. Hashes only say where to look."""
+        hashes, late = released["event_id"].hash().to_numpy(), released[LATE].to_numpy()
+        twins = np.concatenate([[False], hashes[1:] == hashes[:-1], [False]])
+        wanted = hashes[late]
+        earlier = [run.events for run in self._runs + self._loose if run.may_hold(wanted)]
+        if earlier or twins.any():
+            suspect = twins[1:] | twins[:-1] | late
+            suspects = released.filter(pl.Series(suspect))[self._columns]
+            seen = [events.filter(among(events, suspects["event_id"])) for events in earlier]
+            is_first = pl.concat([*seen, suspects]).to_struct().is_first_distinct()
+            kept = ~suspect
+            kept[suspect] = is_first.tail(suspects.height).to_numpy()
+            released, hashes = released.filter(pl.Series(kept)), hashes[kept]
+        if released.height:
+            self._remember(released[self._columns], hashes)
         return released
 
-    def _seen_at(self, times: pl.Series) -> list[pl.DataFrame]:
-        if times.is_empty() or not self._frames:
-            return []
-        recent = pl.concat(frame for frame, _ in self._frames)
-        return [recent.filter(among(recent, times))]
+    def _remember(self, events: pl.DataFrame, hashes: Numbers) -> None:
+        """Small runs are joined, because a few large ones are quicker to search."""
+        run, enough = (
+            _Run(events, np.sort(hashes), weight(events) + hashes.nbytes),
+            self._limit // 16,
+        )
+        (self._runs if run.size >= enough else self._loose).append(run)
+        if len(self._loose) >= MAX_LOOSE or _size(self._loose) >= enough:
+            frames, each, sizes = zip(*self._loose, strict=True)
+            run = _Run(compacted(pl.concat(frames)), np.sort(np.concatenate(each)), sum(sizes))
+            self._loose = []
+            (self._runs if run.size >= enough else self._loose).append(run)
+        while len(self._runs) > 1 and _size(self._runs + self._loose) > self._limit:
+            del self._runs[0]
 
-    def _remember(self, events: pl.DataFrame) -> None:
-        frames = self._frames
-        frames.append((events, weight(events)))
-        while len(frames) > 1 and frames[-2][1] + frames[-1][1] < self._limit // 16:
-            (last, size), (before, more) = frames.pop(), frames.pop()  # few frames search quickly
-            frames.append((compacted(pl.concat([before, last])), size + more))
-        while len(frames) > 1 and sum(size for _, size in frames) > self._limit:
-            del frames[0]
+
+def _size(runs: Sequence[_Run]) -> int:
+    return sum(run.size for run in runs)

@@ -7,10 +7,12 @@ import random
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 from typing import Any, Literal, Self, TypeVar
 
 import psycopg
 from psycopg import errors
+from psycopg.adapt import Dumper
 
 from inorder.broker.clients import SESSION_TIMEOUT_S
 from inorder.schemas import InorderError, Settings
@@ -45,6 +47,23 @@ class ClashError(InorderError):
 class NotMigratedError(InorderError):
     def __init__(self, what: str) -> None:
         super().__init__(f"The database lacks {what}; run `inorder migrate`.")
+
+
+@dataclass(frozen=True)
+class Encoded:
+    """A parameter that is already in the binary format of the type to which it is cast."""
+
+    data: bytes
+
+
+class _EncodedDumper(Dumper):
+    format = psycopg.pq.Format.BINARY
+
+    def dump(self, obj: Encoded) -> bytes:
+        return obj.data
+
+
+psycopg.adapters.register_dumper(Encoded, _EncodedDumper)
 
 
 class Database:

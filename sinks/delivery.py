@@ -3,12 +3,14 @@
 import random
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import reduce
 from typing import Any
 
 import polars as pl
 
 from inorder.monitoring.metrics import OUTCOMES, TRANSACTION_SECONDS
 from inorder.processors import lateness
+from inorder.processors.aggregate import aggregate
 from inorder.processors.batches import EVENTS, REJECTS, Batch
 from inorder.processors.frames import OFFSET, RECEIVED
 from inorder.schemas import InorderError, Stream
@@ -69,7 +71,7 @@ def deliver(
             if (refused := _joined(same, REJECTS)) is not None:
                 total.dead += rejects.keep_records(db, stream, topic_id, refused)
             if (events := _joined(same, EVENTS)) is not None:
-                partials = _partials(same)
+                partials = _partials(stream, same)
                 total += store(
                     db, stream, gate, topic_id, events, partials=partials, hopeful=hopeful
                 )
@@ -110,18 +112,20 @@ def _from_start(batch: Batch, positions: Mapping[int, Position]) -> Batch:
 
 def _joined(batches: Iterable[Batch], name: str) -> pl.DataFrame | None:
     frames = [batch.frames[name] for batch in batches if name in batch.frames]
-    return pl.concat(frames, rechunk=True) if frames else None
+    return reduce(pl.DataFrame.vstack, frames).rechunk() if frames else None
 
 
-def _partials(batches: Iterable[Batch]) -> Partials | None:
-    """None if some events came without theirs."""
-    partials: dict[str, list[pl.DataFrame]] = {}
-    for batch in batches:
-        if batch.frames.keys() - {REJECTS} == {EVENTS}:
-            return None
-        for name, frame in batch.frames.items():
-            partials.setdefault(name, []).append(frame)
-    return partials
+def _partials(stream: Stream[Any], batches: Sequence[Batch]) -> Partials:
+    """Those that came with the events, and our own of the events that came without."""
+    tables = stream.totals_over(None)
+    bare = _joined((b for b in batches if tables and tables[0].name not in b.frames), EVENTS)
+    return {
+        table.name: [
+            *(batch.frames[table.name] for batch in batches if table.name in batch.frames),
+            *([] if bare is None else [aggregate(table, bare)]),
+        ]
+        for table in tables
+    }
 
 
 def _count(

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from inorder.processors.fold import anomaly_rows
+from inorder.processors.fold import ANOMALY, anomaly_rows
 from inorder.schemas import Stream
 from inorder.schemas.keyed import KeyedTable
 from inorder.sinks.database import Database
@@ -41,8 +41,8 @@ def stage_keyed(
     )
     db.execute(f"CREATE TEMP TABLE {quote(anomalies)} (LIKE anomalies) ON COMMIT DROP")
     for chunk in refold(db, stream, table, only=only, pruned=pruned):
-        copy_in(db, rows, chunk.rows.drop_nulls("event_id"))
-        copy_in(db, anomalies, anomaly_rows(stream.name, chunk.folded))
+        copy_in(db, rows, chunk.rows.drop_nulls("event_id"), table.columns.values())
+        copy_in(db, anomalies, anomaly_rows(stream.name, chunk.folded), ANOMALY)
         advance(chunk.folded.lines.height)
     db.execute(f"ANALYZE {quote(rows)}")
     return Expected(quote(rows), quote(anomalies))

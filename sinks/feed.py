@@ -3,9 +3,16 @@
 import polars as pl
 
 from inorder.processors.fold import RESUMED, Folded
+from inorder.schemas.columns import Column, Kind
 from inorder.schemas.keyed import KeyedTable
 from inorder.sinks.database import Database
 from inorder.sinks.transfer import copy_in
+
+_COLUMNS = (
+    *(Column(n, Kind.TEXT) for n in ("table_name", "key", "old_status", "new_status", "event_id")),
+    Column("event_time", Kind.TIME),
+    Column("repair", Kind.BOOLEAN),
+)
 
 
 def channel(namespace: str) -> str:
@@ -33,7 +40,7 @@ def record(db: Database, table: KeyedTable, changes: pl.DataFrame) -> None:
     """
     if changes.height:
         db.lock(f"feed {table.name}")
-        copy_in(db, "changes", changes)
+        copy_in(db, "changes", changes, _COLUMNS)
         db.run("announce_changes", channel(db.namespace), table.name)
 
 

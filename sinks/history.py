@@ -5,13 +5,13 @@ from typing import Any
 
 import polars as pl
 
-from inorder.processors.frames import RECEIVED, STAMPED, among, history_columns, names
+from inorder.processors.frames import LATE, RECEIVED, STAMPED, among, history_columns
 from inorder.schemas import Stream
 from inorder.schemas.columns import Column, Kind
 from inorder.sinks.database import Database
 from inorder.sinks.registry import Gate
 from inorder.sinks.statements import listed, literal, quote, statement
-from inorder.sinks.transfer import as_rows, copy_in, read
+from inorder.sinks.transfer import as_array, as_rows, copy_in, read
 
 _LINE = Column("_line", Kind.INTEGER)
 
@@ -28,8 +28,9 @@ def admit(
 ) -> Admitted:
     """Store the events that are new, in the order given.
 
-    If `hopeful`, they are copied in without first looking for their IDs. Either way, the unique
-    index fails the transaction should one of them be there after all.
+    If `hopeful`, only the IDs of late events are looked for first: a repeat that a processor has
+    let through is late. Either way, the unique index fails the transaction should one of the events
+    be there after all.
     """
     events = without_forgotten(db, stream, gate, events)
     refused = {}
@@ -38,20 +39,20 @@ def admit(
         refused["pruned"] = events.filter(too_old).with_columns(_reason=pl.lit(reason))
         events = events.filter(~too_old)
     is_new = events["event_id"].is_first_distinct()
-    if not hopeful:
-        is_new &= ~is_stored(db, stream, events)
+    if (suspects := events.filter(events[LATE]) if hopeful else events).height:
+        is_new &= ~among(events, stored_ids(db, stream, suspects))
     new = events if is_new.all() else events.filter(is_new)
-    copy_in(db, stream.history, new.select(names(history_columns(stream))))
+    copy_in(db, stream.history, new, history_columns(stream))
     if new.height < events.height:
         refused["conflict"] = _conflicting(db, stream, events.filter(~is_new))
     return Admitted(new, refused)
 
 
-def is_stored(db: Database, stream: Stream[Any], events: pl.DataFrame) -> pl.Series:
-    """Which events have an ID that the history holds."""
+def stored_ids(db: Database, stream: Stream[Any], events: pl.DataFrame) -> pl.Series:
+    """Those of the events' IDs that the history holds."""
     event_id = stream.columns["event_id"]
     query = statement("stored_ids", history=quote(stream.history), id_type=event_id.kind)
-    return among(events, read(db, [event_id], query, *as_rows(events, [event_id])[1]).to_series())
+    return read(db, [event_id], query, as_array(events, event_id)).to_series()
 
 
 def without_forgotten(

@@ -10,7 +10,15 @@ from typing import Any
 import polars as pl
 
 from inorder.processors.aggregate import difference
-from inorder.processors.fold import RESUMED, anomaly_rows, fold, newest_rows, relevant, timeline
+from inorder.processors.fold import (
+    ANOMALY,
+    RESUMED,
+    anomaly_rows,
+    fold,
+    newest_rows,
+    relevant,
+    timeline,
+)
 from inorder.processors.frames import TIME, among, schema
 from inorder.schemas import Stream
 from inorder.schemas.columns import Column, Kind
@@ -19,12 +27,14 @@ from inorder.sinks import feed, relations, totals
 from inorder.sinks.database import Database
 from inorder.sinks.statements import assigned, listed, quote, statement
 from inorder.sinks.timelines import Chunk, refold
-from inorder.sinks.transfer import as_rows, copy_in, read
+from inorder.sinks.transfer import as_array, as_rows, copy_in, read
 
 CHECKPOINT_EVERY = 1_000
 """Events of one key. It bounds how much more than the late event's own tail a repair reads."""
+MANY_ROWS = 2_000
 
 _SINCE = Column("_since", Kind.TIME)
+_THROUGH = Column("_through", Kind.TIME)
 _HAS_ROW = pl.col("event_id").is_not_null()
 
 
@@ -41,27 +51,30 @@ class KeyedWriter:
         self._names = {
             "table": quote(table.name),
             "key": quote(self._key),
+            "key_type": table.key.kind,
             "checkpoints": quote(relations.checkpoints(table.name)),
         }
 
-    def apply(self, events: pl.DataFrame) -> int:
+    def apply(self, events: pl.DataFrame, *, hopeful: bool) -> int:
         """Bring in events that are new to the history. Returns how many keys needed a repair."""
         table, events = self._table, relevant(self._table, events)
         if events.is_empty():
             return 0
         if self._blind:
-            self._upsert(newest_rows(table, events))
+            rows = newest_rows(table, events)
+            self._upsert(self._copy_new(rows) if hopeful and rows.height >= MANY_ROWS else rows)
             return 0
         since = events.group_by(self._key).agg(pl.min("event_time").alias(_SINCE.name))
-        before = self._lock(since.sort(self._key))
+        since = since.sort(self._key)  # PostgreSQL would sort them for each look-up
+        before = self._lock(since)
         folded = fold(table, self._stream.columns, timeline(table, before, events))
         known = among(folded.rows, before[self._key])
         created = folded.rows.filter(~known)
-        copy_in(self._db, table.name, created)
+        copy_in(self._db, table.name, created, self._columns)
 
         late = pl.concat([folded.overtaken, self._with_anomalies(since)])
         calm = folded.without(late)
-        copy_in(self._db, "anomalies", anomaly_rows(self._stream.name, calm))
+        copy_in(self._db, "anomalies", anomaly_rows(self._stream.name, calm), ANOMALY)
         repaired = self._refold(since.filter(among(since, late)))
         in_order = folded.rows.filter(~among(folded.rows, late))
         after = pl.concat([in_order, repaired])
@@ -75,7 +88,8 @@ class KeyedWriter:
         """Fold these keys again from the very beginning, whatever their rows now say."""
         keys = keys.select(self._key).unique().sort(self._key)
         before = self._lock(keys)
-        copy_in(self._db, self._table.name, keys.filter(~among(keys, before[self._key])))
+        absent = keys.filter(~among(keys, before[self._key]))
+        copy_in(self._db, self._table.name, absent, [self._table.key])
         after = self._refold(keys.with_columns(pl.lit(None, TIME).alias(_SINCE.name)))
         self._write(after)
         self._report(before, after)
@@ -85,6 +99,13 @@ class KeyedWriter:
     def finish(self) -> None:
         if self._changes:
             feed.record(self._db, self._table, pl.concat(self._changes))
+
+    def _copy_new(self, rows: pl.DataFrame) -> pl.DataFrame:
+        """Copy in the rows of new keys, at half the cost of an upsert. Returns the others."""
+        key, query = self._table.key, statement("stored_keys", **self._names)
+        known = among(rows, read(self._db, [key], query, as_array(rows, key)).to_series())
+        copy_in(self._db, self._table.name, rows.filter(~known), self._columns)
+        return rows.filter(known)
 
     def _upsert(self, rows: pl.DataFrame) -> None:
         self._run(
@@ -98,15 +119,14 @@ class KeyedWriter:
         )
 
     def _lock(self, keys: pl.DataFrame) -> pl.DataFrame:
-        given, arrays = as_rows(keys, [self._table.key])
-        query = statement("lock_rows", given=given, **self._names)
-        return read(self._db, self._columns, query, *arrays)
+        query = statement("lock_rows", **self._names)
+        return read(self._db, self._columns, query, as_array(keys, self._table.key))
 
     def _with_anomalies(self, since: pl.DataFrame) -> pl.Series:
         """The keys with an anomaly that one of the new events may come before."""
         table = self._table
-        query = statement("last_anomalies", key_type=table.key.kind, **self._names)
-        parameters = table.name, *as_rows(since, [table.key])[1], since[_SINCE.name].min()
+        query = statement("last_anomalies", **self._names)
+        parameters = table.name, as_array(since, table.key), since[_SINCE.name].min()
         last = read(self._db, [table.key, Column("_last", Kind.TIME)], query, *parameters)
         return last.join(since, on=self._key).filter(pl.col("_last") >= pl.col(_SINCE.name))[
             self._key
@@ -120,7 +140,9 @@ class KeyedWriter:
             self._run("drop_checkpoints_since", since, [table.key, _SINCE])
             self._run("drop_anomalies_since_checkpoint", since, [table.key], table.name)
             for chunk in refold(self._db, self._stream, table, since):
-                copy_in(self._db, "anomalies", anomaly_rows(self._stream.name, chunk.folded))
+                copy_in(
+                    self._db, "anomalies", anomaly_rows(self._stream.name, chunk.folded), ANOMALY
+                )
                 self._checkpoint(chunk)
                 rows.append(chunk.rows)
         return since.select(self._key).join(pl.concat(rows), on=self._key, how="left")
@@ -135,7 +157,7 @@ class KeyedWriter:
         ).filter(ends_a_moment, pl.col("_round") > 0)
         lines = lines.unique([self._key, "_round"], keep="first")
         rows = chunk.folded.rows_after(lines).with_columns(_through=lines["event_time"])
-        copy_in(self._db, relations.checkpoints(self._table.name), rows)
+        copy_in(self._db, relations.checkpoints(self._table.name), rows, [*self._columns, _THROUGH])
 
     def _write(self, rows: pl.DataFrame) -> None:
         """Make the locked rows of these keys what `rows` says."""

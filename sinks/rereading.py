@@ -36,7 +36,7 @@ def reread(topics: Topics, stream: Stream[Any], batches: Sequence[Batch]) -> lis
     decoded = []
     for messages in read_ranges(topics.cluster, group, source.name, ranges):
         if ours := [m for m in messages if m.offset() in wanted[m.partition() or 0]]:
-            decoded.append(decoder.decode(Records.from_messages(source.id, ours)))
+            decoded.append(decoder.decode(Records.from_messages(source.id, [ours])))
     return [
         _replaced(stream, b, decoded if b.header.topic_id == source.id else []) for b in batches
     ]

@@ -12,7 +12,7 @@ from inorder.broker.readers import read_ranges
 from inorder.broker.topics import Topic, Topics
 from inorder.processors.decode import Decoded
 from inorder.processors.formats import decoder_for
-from inorder.processors.frames import OFFSET, PARTITION, RECEIVED
+from inorder.processors.frames import OFFSET, PARTITION, RECEIVED, among
 from inorder.processors.records import Records
 from inorder.schemas import InorderError, Stream
 from inorder.schemas.columns import Column, Kind
@@ -71,7 +71,7 @@ def _missing(
     decoder = decoder_for(stream, topics.cluster.settings)
     group = stream.processor_group(db.namespace)
     for messages in read_ranges(topics.cluster, group, source.name, ranges):
-        decoded = decoder.decode(Records.from_messages(source.id, messages))
+        decoded = decoder.decode(Records.from_messages(source.id, [messages]))
         with db.transaction():
             places = _unaccounted(db, stream, source, decoded)
         yield from places
@@ -81,7 +81,9 @@ def _missing(
 def _unaccounted(db: Database, stream: Stream[Any], source: Topic, decoded: Decoded) -> list[Any]:
     gate = registry.enter(db, stream)
     db.use_indexes()
-    events = decoded.events.filter(~history.is_stored(db, stream, decoded.events))
+    events = decoded.events.filter(
+        ~among(decoded.events, history.stored_ids(db, stream, decoded.events))
+    )
     events, rejects = history.without_forgotten(db, stream, gate, events), decoded.rejects
     if gate.horizon:
         events = events.filter(pl.col("event_time") >= gate.horizon)

@@ -62,10 +62,11 @@ def store(
     for table in stream.totals_over(None):
         if partials is None or new.height < events.height:
             totals.add_deltas(db, table, aggregate(table, new))
-        elif parts := partials.get(table.name):
-            totals.add_deltas(db, table, merge(table, pl.concat(parts)))
+        else:
+            parts = partials[table.name]
+            totals.add_deltas(db, table, merge(table, pl.concat(parts)) if parts[1:] else parts[0])
     writers = [KeyedWriter(db, stream, table) for table in stream.keyed.values()]
-    outcome.repaired = sum(writer.apply(new) for writer in writers)
+    outcome.repaired = sum(writer.apply(new, hopeful=hopeful) for writer in writers)
     for writer in writers:
         writer.finish()
     return outcome

@@ -11,6 +11,7 @@ from inorder.sinks.database import Database
 from inorder.sinks.statements import listed, quote, statement
 from inorder.sinks.transfer import copy_in
 
+SWOLLEN_BYTES = 1 << 20
 FEW_WINDOWS = 16
 TURN_ROWS = 20_000
 """Of the summary, written in one turn."""
@@ -26,7 +27,7 @@ def summary_lock(table: TotalsTable) -> str:
 
 
 def add_deltas(db: Database, table: TotalsTable, deltas: pl.DataFrame) -> None:
-    copy_in(db, relations.deltas(table.name), deltas)
+    copy_in(db, relations.deltas(table.name), deltas, table.delta_columns.values())
 
 
 def roll_up(db: Database, table: TotalsTable, *, in_turns: bool = False) -> bool:
@@ -90,11 +91,16 @@ def recompute(
         )
 
 
-def vacuum(db: Database, tables: list[TotalsTable]) -> None:
-    """Reclaim drained deltas now: every read scans them, and autovacuum comes once a minute."""
-    names = (f"{quote(db.namespace)}.{quote(relations.deltas(table.name))}" for table in tables)
+def vacuum(db: Database, table: TotalsTable) -> None:
+    """Reclaim drained deltas now: every read scans them, and autovacuum comes once a minute.
+
+    Giving pages back takes a brief exclusive lock, so only what a backlog has left is cut off.
+    """
+    name = f"{quote(db.namespace)}.{quote(relations.deltas(table.name))}"
+    with db.transaction():
+        is_swollen = db.value("relation_size", name) > SWOLLEN_BYTES
     with db.explaining():
-        db.connection.execute(f"VACUUM (SKIP_LOCKED, TRUNCATE false) {', '.join(names)}".encode())
+        db.connection.execute(f"VACUUM (SKIP_LOCKED, TRUNCATE {is_swollen}) {name}".encode())
 
 
 def _refresh(db: Database, table: TotalsTable) -> None:

@@ -1,6 +1,5 @@
 """Moves whole frames in and out of PostgreSQL, never a row at a time."""
 
-import io
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
@@ -9,34 +8,40 @@ import psycopg
 
 from inorder.processors.frames import TIME, dtype, names, schema
 from inorder.schemas.columns import Column, Kind
-from inorder.sinks.database import Database
+from inorder.sinks import binary
+from inorder.sinks.database import Database, Encoded
 from inorder.sinks.statements import listed, quote
 
 CHUNK_ROWS = 50_000
-_COPY_ROWS = 4_000  # PostgreSQL takes in one slice while Polars writes the next
-_TIME_FORMAT = "%F %T%.6f"  # transactions run in UTC
+_COPY_ROWS = 8_000  # PostgreSQL takes in one slice while the next is encoded
 
 
-def copy_in(db: Database, table: str, frame: pl.DataFrame) -> None:
+def copy_in(db: Database, table: str, frame: pl.DataFrame, columns: Iterable[Column]) -> None:
+    """`columns` must have the very types of the table's."""
     if frame.is_empty():
         return
-    command = (
-        f"COPY {quote(table)} ({', '.join(map(quote, frame.columns))}) FROM STDIN (FORMAT csv)"
-    )
+    columns = list(columns)
+    command = f"COPY {quote(table)} ({listed(columns)}) FROM STDIN (FORMAT binary)"
     with db.connection.cursor().copy(command.encode()) as copy:
+        copy.write(binary.COPY_START)
         for rows in frame.iter_slices(_COPY_ROWS):
-            rows.write_csv(text := io.BytesIO(), include_header=False, datetime_format=_TIME_FORMAT)
-            copy.write(text.getbuffer())
+            copy.write(binary.copy_rows([(rows[column.name], column.kind) for column in columns]))
+        copy.write(binary.COPY_END)
+
+
+def as_array(frame: pl.DataFrame, column: Column) -> Encoded:
+    """A parameter that the statement must cast to an array of the column's type."""
+    return Encoded(binary.array(frame[column.name], column.kind))
 
 
 def as_rows(
     frame: pl.DataFrame, columns: Iterable[Column], first: int = 1
-) -> tuple[str, list[str]]:
+) -> tuple[str, list[Encoded]]:
     """The frame as a FROM item called `given`, and its parameters, numbered from `first`."""
     columns = list(columns)
-    arrays = frame.select(_array(column, frame.schema[column.name]) for column in columns).row(0)
-    casts = (f"${number}::{column.kind}[]" for number, column in enumerate(columns, first))
-    return f"unnest({', '.join(casts)}) AS given ({listed(columns)})", [f"{{{a}}}" for a in arrays]
+    types = (binary.element_type(frame[column.name], column.kind) for column in columns)
+    casts = ", ".join(f"${number}::{name}[]" for number, name in enumerate(types, first))
+    return f"unnest({casts}) AS given ({listed(columns)})", [as_array(frame, c) for c in columns]
 
 
 def read(db: Database, columns: Sequence[Column], query: str, *parameters: Any) -> pl.DataFrame:
@@ -56,17 +61,6 @@ def read_chunks(
             size = max(
                 1, min(CHUNK_ROWS, (16 << 20) * len(rows) // int(frame.estimated_size() + 1))
             )
-
-
-def _array(column: Column, held_as: pl.DataType) -> pl.Expr:
-    value = pl.col(column.name)
-    if held_as == pl.Binary:
-        value = '"\\\\x' + value.bin.encode("hex") + '"'
-    elif column.kind in (Kind.TEXT, Kind.JSON):
-        value = '"' + value.cast(pl.String).str.replace_many(["\\", '"'], ["\\\\", '\\"']) + '"'
-    elif column.kind is Kind.TIME:
-        value = value.dt.replace_time_zone(None).dt.to_string(_TIME_FORMAT)
-    return value.cast(pl.String).fill_null("NULL").str.join(",").alias(column.name)
 
 
 def _plain(columns: Sequence[Column], query: str) -> str:

@@ -3,6 +3,7 @@
 import threading
 import time
 from contextlib import suppress
+from math import inf
 from typing import Any
 
 from inorder.schemas import Stream
@@ -14,6 +15,8 @@ from inorder.sinks.database import ClashError, Database, NotMigratedError
 SOONEST_S, LATEST_S = 1.0, 5.0
 SHARE = 0.03
 """Of the time, what rolling up one table should take, as far as those bounds allow."""
+CATCHING_UP_S = 30.0
+"""How long roll-ups wait for a backlog to clear: fewer of them cost less in all."""
 EXPIRE_S = 3600.0
 TICK_S = 0.25
 
@@ -24,9 +27,12 @@ class Upkeep:
         self._written: set[Stream[Any]] = set()
         self._pending: dict[TotalsTable, Stream[Any]] = {}
         self._due: dict[object, float] = {}
+        self._behind_at = -inf
 
-    def wrote_to(self, stream: Stream[Any]) -> None:
-        """May be called from another thread."""
+    def wrote_to(self, stream: Stream[Any], *, behind: bool = False) -> None:
+        """May be called from another thread. `behind` says that a backlog is being drained."""
+        if behind:
+            self._behind_at = time.monotonic()
         self._written.add(stream)
 
     def keep_running(self, stop: threading.Event) -> None:
@@ -47,10 +53,10 @@ class Upkeep:
                 self._due[stream] = now + EXPIRE_S
                 with self._db.transaction():
                     self._db.run("expire_activity", stream.name)
-        if due := [table for table in self._pending if now >= self._due[table]]:
-            for table in due:
-                self._roll_up(table)
-            totals.vacuum(self._db, due)
+        delay = CATCHING_UP_S if now < self._behind_at + SOONEST_S else 0
+        for table in [table for table in self._pending if now >= self._due[table] + delay]:
+            self._roll_up(table)
+            totals.vacuum(self._db, table)
 
     def _roll_up(self, table: TotalsTable) -> None:
         began = time.monotonic()

@@ -27,7 +27,10 @@ from inorder.sinks.upkeep import Upkeep
 
 MAX_BYTES = 12 << 20
 """Of decoded batches in one round of transactions."""
+BACKLOG_EVENTS, BACKLOG_AGE_S = 5_000, 60
 IDLE_S = 0.25
+LINGER_S = 0.005
+"""A window's batches, one for each partition, arrive a moment apart."""
 CONFIRM_S = 3
 UPKEEP_ENDS_WITHIN_S = 2
 EVICT_S = 2
@@ -131,7 +134,11 @@ class Sink:
     def _receive(self) -> dict[str, list[Delivery]]:
         deliveries: dict[str, list[Delivery]] = {}
         size, timeout = 0, IDLE_S if self._reader.reading or not self._reader.assigned else 0
-        while size < MAX_BYTES and (messages := self._reader.poll(timeout, 0, 4, MAX_BYTES)):
+        while size < MAX_BYTES:
+            linger = 0 if deliveries else LINGER_S
+            messages = [m for lot in self._reader.poll(timeout, linger, 4, MAX_BYTES) for m in lot]
+            if not (messages and self._reader.reading):
+                break
             timeout = 0
             for message in messages:
                 topic, partition, offset = place_of(message)
@@ -187,7 +194,7 @@ class Sink:
         for partition, at in reached.items():
             self._reader.commit_soon((topic, partition), at)  # for lag tools only
         if outcome.applied or outcome.repeated:  # the API may have written the repeats, and deltas
-            self._upkeep.wrote_to(stream)
+            self._upkeep.wrote_to(stream, behind=_is_backlog(deliveries, outcome.applied))
         if outcome.dead:
             self._warn(f"{stream.name} has new dead letters; see `inorder dead-letters`.")
 
@@ -216,3 +223,9 @@ class Sink:
         if message not in self._said_at:
             self._said_at[message] = now
             log.warning(message)
+
+
+def _is_backlog(deliveries: list[Delivery], events: int) -> bool:
+    """Whether these were many events, and old ones."""
+    newest = max(delivery.batch.header.watermark or 0 for delivery in deliveries)
+    return events >= BACKLOG_EVENTS and newest / 1e6 < time.time() - BACKLOG_AGE_S

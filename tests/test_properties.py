@@ -8,9 +8,11 @@ from decimal import Decimal
 from fractions import Fraction
 from zoneinfo import ZoneInfo
 
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from inorder.processors import packing, reorder
 from inorder.schemas import (
     Count,
     Event,
@@ -43,6 +45,14 @@ from tests.pipeline import fresh_settings
 
 seeds = st.integers(0, 2**32)
 MS = timedelta(milliseconds=1)
+
+
+@pytest.fixture(autouse=True)
+def _small_is_large(monkeypatch):
+    """So that a few events take the paths of many."""
+    monkeypatch.setattr(packing, "WORTH_AGGREGATING", 3)
+    monkeypatch.setattr(keyed, "MANY_ROWS", 3)
+    monkeypatch.setattr(reorder, "BURST", 3)
 
 
 def scatter(rng, direct, stream, events):

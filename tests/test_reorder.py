@@ -7,7 +7,7 @@ from datetime import timedelta
 import polars as pl
 import pytest
 
-from inorder.processors import batches, packing
+from inorder.processors import batches, packing, reorder
 from inorder.processors.core import Fetch, Processor
 from inorder.processors.decode import Decoder
 from inorder.processors.records import Records
@@ -81,8 +81,34 @@ def test_under_a_hopping_window_an_event_leaves_when_its_last_window_closes():
 def test_a_late_event_leaves_with_the_next_batch_and_is_marked():
     timeline = Timeline()
     timeline.feed(1, 6)
-    assert timeline.feed(2) == [2]
-    assert timeline.frames(batches.EVENTS)[0]["released_late"].to_list() == [True]
+    assert timeline.feed(2) == []
+    assert timeline.feed(11, at=1000.1) == [2, 6]
+    assert timeline.frames(batches.EVENTS)[0]["released_late"].to_list() == [True, False]
+
+
+def test_a_late_event_waits_a_quarter_of_a_second_at_most_and_holds_the_position():
+    timeline = Timeline()
+    timeline.feed(1, 6)
+    assert timeline.feed(at=1006) == [6]
+    assert timeline.feed(2, b"bad", at=1010) == []
+    assert timeline.position() == 2
+    assert timeline.feed(at=1010.249) == []
+    assert timeline.feed(at=1010.25) == [2]
+    assert timeline.position() == 4
+
+
+def test_a_large_window_leaves_in_sorted_slices_at_four_times_the_pace_it_came(monkeypatch):
+    monkeypatch.setattr(reorder, "BURST", 3)
+    timeline = Timeline(Tumbling(10 * SECOND), 4 * SECOND)
+    for second in range(10):
+        timeline.feed(second, at=1000 + second)
+    assert timeline.feed(14, at=1010) == [0]
+    assert timeline.position() == 1
+    assert timeline.batches[0].header.watermark == (START + SECOND).timestamp() * 1e6
+    assert timeline.feed(1.5, 8.5, at=1010.5) == [1, 1.5, 2]  # late ones overtake nothing
+    assert timeline.feed(at=1011.75) == [3, 4, 5, 6, 7]
+    assert timeline.feed(at=1011.76) == [8, 8.5, 9]
+    assert timeline.processor.buffer.next_due() == (START.timestamp() + 1024) * 1e6
 
 
 def test_each_partition_has_its_own_clock():
@@ -150,7 +176,8 @@ def test_recent_exact_repeats_are_dropped_and_counted_but_bad_records_never_are(
     assert timeline.feed(event, event, b"bad", b"bad", event, 6) == [1]
     assert sum(batch.header.repeats for batch in timeline.batches) == 2
     assert pl.concat(timeline.frames(batches.REJECTS))["kafka_offset"].to_list() == [2, 3]
-    assert timeline.feed(event, event | {"friend": "another"}) == [1]
+    timeline.feed(event, event | {"friend": "another"})
+    assert timeline.feed(at=1001) == [1]
     assert timeline.frames(batches.EVENTS)[0]["friend"].to_list() == ["another"]
 
 
@@ -165,7 +192,8 @@ def test_the_memory_of_repeats_is_bounded():
     assert admitted(0, 99) == [0]
 
 
-def test_batches_fit_a_message_and_only_the_last_moves_the_position():
+def test_batches_fit_a_message_and_only_the_last_moves_the_position(monkeypatch):
+    monkeypatch.setattr(packing, "WORTH_AGGREGATING", 1)
     timeline = Timeline()
     events = [call(n / 1000, f"f{n % 7}", os.urandom(900).hex()) for n in range(2000)]
     events.append(call(3, "big", os.urandom(440_000).hex()))

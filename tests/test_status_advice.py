@@ -25,7 +25,7 @@ MS = timedelta(milliseconds=1)
 
 
 def lateness_of(behind_ms):
-    return Lateness(histogram(pl.Series(behind_ms, dtype=pl.Int64) * 1000))
+    return Lateness(histogram(pl.Series(behind_ms, dtype=pl.Int64).to_numpy() * 1000))
 
 
 def quantile(values, share):

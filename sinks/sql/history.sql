@@ -1,5 +1,6 @@
 -- name: stored_ids
-SELECT event_id FROM {history} WHERE event_id = ANY($1::{id_type}[]);
+-- An array behind SELECT spares the planner an estimate for each of its elements.
+SELECT event_id FROM {history} WHERE event_id = ANY((SELECT $1::{id_type}[])::{id_type}[]);
 
 -- name: conflicting
 -- The very record that was stored is no conflict, even if a newer model reads it differently.
@@ -24,7 +25,7 @@ WHERE given.received_at <= (
 -- name: add_dead_letters
 INSERT INTO dead_letters
     (stream, topic, topic_id, kind, received_at, partition, kafka_offset, reason, payload)
-SELECT $1, $2, $3, $4, received_at, kafka_partition, kafka_offset, reason, payload::bytea
+SELECT $1, $2, $3, $4, received_at, kafka_partition, kafka_offset, reason, payload
 FROM {given}
 WHERE NOT EXISTS (
     SELECT FROM _forgotten

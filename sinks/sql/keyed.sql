@@ -1,4 +1,5 @@
 -- OFFSET 0 keeps a subquery a look-up for each given key, however small its table is thought to be.
+-- An array behind SELECT spares the planner an estimate for each of its elements.
 
 -- name: upsert_newest
 INSERT INTO {table} AS stored ({columns})
@@ -6,8 +7,12 @@ SELECT * FROM {given}
 ON CONFLICT ({key}) DO UPDATE SET {assignments}, updated_at = now()
 WHERE ({stored_order}) < ({new_order});
 
+-- name: stored_keys
+SELECT {key} FROM {table} WHERE {key} = ANY((SELECT $1::{key_type}[])::{key_type}[]);
+
 -- name: lock_rows
-SELECT stored.* FROM {given} JOIN {table} AS stored USING ({key}) FOR NO KEY UPDATE OF stored;
+SELECT * FROM {table} WHERE {key} = ANY((SELECT $1::{key_type}[])::{key_type}[])
+ORDER BY {key} FOR NO KEY UPDATE;
 
 -- name: update_rows
 UPDATE {table} AS stored SET {assignments}, updated_at = now()
@@ -19,7 +24,7 @@ DELETE FROM {table} AS stored USING {given} WHERE stored.{key} = given.{key};
 
 -- name: last_anomalies
 SELECT key::{key_type} AS {key}, max(event_time) AS _last FROM anomalies
-WHERE table_name = $1 AND key = ANY($2::text[]) AND event_time >= $3
+WHERE table_name = $1 AND key = ANY((SELECT $2::{key_type}[])::text[]) AND event_time >= $3
 GROUP BY anomalies.key;
 
 -- name: drop_checkpoints_since

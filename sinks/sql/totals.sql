@@ -23,6 +23,9 @@ _staying AS (
 _merged AS ({add} RETURNING stored.ctid, stored._size)
 SELECT array_agg(ctid) FILTER (WHERE _size = 0)::text, EXISTS (TABLE _staying) FROM _merged;
 
+-- name: relation_size
+SELECT pg_relation_size($1::regclass);
+
 -- name: delete_places
 DELETE FROM {relation} WHERE ctid = ANY($1::tid[]);
 
