@@ -1,6 +1,8 @@
 """Records in Schema Registry framing, read by confluent-kafka's own deserializers."""
 
+import io
 import json
+from contextlib import suppress
 from typing import Any
 
 from confluent_kafka.serialization import MessageField, SerializationContext
@@ -66,9 +68,7 @@ def _unframer(stream: Stream[Any], settings: Settings) -> Unframe:
 def _deserializer(stream: Stream[Any], client: Any) -> Any:
     match stream.format:
         case Avro():
-            from confluent_kafka.schema_registry.avro import AvroDeserializer
-
-            return AvroDeserializer(client)
+            return _avro(client)
         case Protobuf(message):
             from confluent_kafka.schema_registry.protobuf import ProtobufDeserializer
             from google.protobuf.json_format import MessageToDict
@@ -90,3 +90,29 @@ def _deserializer(stream: Stream[Any], client: Any) -> Any:
         return value[_FRAME:]  # the text itself, so that a decimal keeps all its digits
 
     return checked_json
+
+
+def _avro(client: Any) -> Any:
+    """The deserializer spends four fifths of its time looking for rules, anew for each record.
+
+    So once it has read a schema that has none, fastavro is called as the deserializer calls it.
+    """
+    from confluent_kafka.schema_registry.avro import AvroDeserializer
+    from fastavro import parse_schema, schemaless_reader
+
+    thorough = AvroDeserializer(client)
+    plain: dict[bytes, Any] = {}
+
+    def deserialize(value: bytes, context: Any) -> Any:
+        frame = value[:_FRAME]
+        if schema := plain.get(frame):
+            with suppress(Exception):
+                return schemaless_reader(io.BytesIO(value[_FRAME:]), schema, None)
+        read = thorough(value, context)
+        if frame not in plain and frame[0] == 0 and isinstance(read, dict):
+            found = client.get_schema(int.from_bytes(frame[1:]), f"{context.topic}-value")
+            is_plain = not (found.rule_set or found.references)
+            plain[frame] = parse_schema(json.loads(found.schema_str)) if is_plain else None
+        return read
+
+    return deserialize
