@@ -2,6 +2,7 @@
 
 import gzip
 import json
+import random
 from datetime import UTC, date, datetime
 from decimal import Decimal
 from uuid import uuid4
@@ -276,6 +277,26 @@ def test_line_numbers_and_ids_carry_on_across_batches(read, monkeypatch, kind):
     outcome = read(text[kind], "--skip-bad")
     assert len(set(outcome.ids)) == 59
     assert "line 52: kind" in outcome.said
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_splitting_plain_lines_reads_what_the_csv_parser_reads(read, monkeypatch, seed):
+    rng, separator = random.Random(seed), ",;\t|"[seed % 4]
+    head = "event_time,order_id,kind,amount,note"
+    lines = [head, *(f"2024-01-02T10:00:00Z,{n},paid,1,né {n}" for n in range(30))]
+    last = lines[-1]
+    oddities = ["", " ", ",,,,", ",\x1c,\xa0,,", head, last + ",", last + ",x", "a,b", f" {last}"]
+    oddities += [
+        last.replace("né 29", note) for note in (" x", '"a,\nb"', "a\rb", "\ufeff", "\x85")
+    ]
+    lines.insert(rng.randint(1, 30), oddities[seed % len(oddities)])
+    text = rng.choice(["\n", "\r\n"]).join(lines).replace(",", separator) + "\n" * (seed % 3)
+    monkeypatch.setattr("inorder.producers.files.reading.BATCH_CHARS", 200)
+    split = read(text, "--skip-bad", name="events.csv")
+    monkeypatch.setattr("inorder.producers.files.delimited._split", lambda *_: None)
+    parsed = read(text, "--skip-bad", name="events.csv")
+    assert len(parsed.events) >= 30
+    assert (split.events, split.said) == (parsed.events, parsed.said)
 
 
 @pytest.mark.real_kafka

@@ -114,7 +114,7 @@ def listed(names: Iterable[str]) -> str:
 def as_json(values: pl.Series) -> pl.Series:
     """Each value's JSON text. Null stays null."""
     if values.dtype == pl.String and not values.str.contains(r'["\\\x00-\x1f]').any():
-        return '"' + values + '"'
+        return pl.select(pl.concat_str(pl.lit('"'), values, pl.lit('"'))).to_series()
     encoded = values.rename("v").to_frame().to_struct().struct.json_encode()
     texts = encoded.str.strip_prefix('{"v":').str.strip_suffix("}")
     return pl.select(pl.when(values.is_not_null()).then(texts)).to_series()

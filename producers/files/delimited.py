@@ -2,7 +2,8 @@
 
 import csv
 import io
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
 from itertools import chain, islice
 from operator import itemgetter
 from typing import IO, Any
@@ -32,8 +33,9 @@ def read_delimited(
     text: IO[str], stream: Stream[Any], options: Options, findings: Findings
 ) -> Iterator[Batch]:
     csv.field_size_limit(MAX_ROW_CHARS)
-    lines = chain.from_iterable(io.StringIO(block, newline="") for block in blocks(text))
-    top = list(islice(lines, HEADER_WITHIN))
+    rest = blocks(text)
+    first = next(rest, "")
+    top = list(islice(_lines([first]), HEADER_WITHIN))
     if not "".join(top).strip():
         return
     headings = Headings(stream, options)
@@ -43,12 +45,11 @@ def read_delimited(
         raise InorderError(f"no heading names a field; they are {columns.listed(header)}.")
     if "".join(top[: line - 1]).strip(SEPARATORS + " \r\n"):
         findings.notes.append(f"Skipped what stands above the headings on line {line}.")
-    body = chain(top[line:], lines)
-    for rows, places, problems in _rows(body, line, separator, header):
+    body = chain([first[sum(map(len, top[:line])) :]], rest)
+    for cells, places, problems in _batches(body, line, separator, header):
         fields = [
-            (target, Cells(target, options, problems, commas=separator == ",").json(cells))
+            (target, Cells(target, options, problems, commas=separator == ",").json(cells(index)))
             for index, target in targets.items()
-            for cells in [pl.Series(list(map(itemgetter(index), rows)), dtype=pl.String)]
         ]
         yield Batch(columns.records(fields), places, problems)
 
@@ -67,6 +68,43 @@ def _find_header(top: list[str], headings: Headings) -> tuple[int, str, list[str
         return len({headings.find(cell) for cell in cells} - {None}), -line, len(cells)
 
     return max(candidates, key=fit)
+
+
+def _lines(texts: Iterable[str]) -> Iterator[str]:
+    return chain.from_iterable(io.StringIO(text, newline="") for text in texts)
+
+
+def _batches(
+    texts: Iterator[str], above: int, separator: str, header: list[str]
+) -> Iterator[tuple[Callable[[int], pl.Series], Sequence[int], dict[int, str]]]:
+    """For each batch: its cells by column number, its rows' lines, and their problems.
+
+    Text is only split for as long as it has nothing that calls for a CSV parser.
+    """
+    for text in filter(None, texts):
+        if (split := _split(text, separator, header)) is None:
+            lines = _lines(chain([text], texts))
+            for rows, places, problems in _rows(lines, above, separator, header):
+                yield partial(_column, rows), places, problems
+            return
+        yield split.list.get, range(above + 1, above + 1 + len(split)), {}
+        above += len(split)
+
+
+def _split(text: str, separator: str, header: list[str]) -> pl.Series | None:
+    text = (text.replace("\r\n", "\n") if "\r" in text else text).removesuffix("\n")
+    if '"' in text or "\r" in text:
+        return None
+    lines, mark = pl.Series(text.split("\n")), pl.escape_regex(separator)
+    padded_or_blank = lines.str.contains(rf"(^|{mark}) |^[\s\x1c-\x1f{mark}]*$")
+    if (padded_or_blank | (lines == separator.join(header))).any():
+        return None
+    rows = lines.str.split(separator)
+    return rows if (rows.list.len() == len(header)).all() else None
+
+
+def _column(rows: list[list[str]], index: int) -> pl.Series:
+    return pl.Series(list(map(itemgetter(index), rows)), dtype=pl.String)
 
 
 def _rows(

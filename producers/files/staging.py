@@ -1,7 +1,6 @@
 """Holds a checked file on disk, so that none of it is sent before all of it is judged."""
 
 import hashlib
-import pickle
 from collections.abc import Iterator
 from datetime import UTC, datetime
 from itertools import repeat
@@ -26,7 +25,7 @@ class Staged:
         self._checker = Checker(stream, validate, datetime.now(UTC))
         self._spool = spool
         self._digest = hashlib.sha256()
-        self._batches = 0
+        self._sizes: list[int] = []
         self.good = self.bad = self.stamped = self.made_ids = 0
 
     def add(self, batch: Batch, findings: Findings, *, stamp: bool) -> dict[int, str]:
@@ -34,7 +33,7 @@ class Staged:
         checker = self._checker
         if not batch.records:
             return {}
-        if not self._batches:
+        if not self._sizes:
             checker.stamps = stamp or checker.is_plainly_untimed(batch.records[0], findings)
         self._digest.update(b"\n".join([*batch.records, b""]))
         rows, reasons = checker.check(batch, datetime.now(UTC))
@@ -42,16 +41,16 @@ class Staged:
         self.bad += len(reasons)
         self.stamped += int(rows["stamped"].sum())
         self.made_ids += int(rows["value"].bin.contains(PENDING.encode()).sum())
-        pickle.dump(rows, self._spool)
-        self._batches += 1
+        self._sizes.append(self._spool.write(rows.write_ipc_stream(None).getbuffer()))
         return reasons
 
     def records(self) -> Iterator[list[Outgoing]]:
         self._spool.seek(0)
-        texts = pl.col("value", "key").cast(pl.String)
+        texts = pl.col("value", "key")
         if self.made_ids:
-            texts = texts.str.replace(PENDING, id_start(self._digest.digest()), literal=True)
-        for _ in range(self._batches):
-            rows = pickle.load(self._spool).with_columns(texts.cast(pl.Binary))
+            start = id_start(self._digest.digest())
+            texts = texts.cast(pl.String).str.replace(PENDING, start, literal=True)
+        for size in self._sizes:
+            rows = pl.read_ipc_stream(self._spool.read(size)).with_columns(texts.cast(pl.Binary))
             fields = zip(*(column.to_list() for column in rows), repeat(0))
             yield list(map(tuple.__new__, repeat(Outgoing), fields))  # quicker than `Outgoing(...)`
