@@ -16,6 +16,7 @@ from .workloads.bundled import BUNDLED
 from .workloads.model import EVENTS_PER_SECOND, Shape, Topic
 
 TICK_S = 0.005
+LINGER_MS = 20  # counts in every latency. The broker shares the cores, and pays for each request
 SLICE = 2_000  # records rendered at a time: few enough not to hold up the next ones
 
 Schedule = Iterable[pl.DataFrame]
@@ -64,7 +65,7 @@ def _schedule(topic: Topic, rate: int, seconds: float) -> Iterator[pl.DataFrame]
 
 
 def _send(deployment: Deployment, topic: Topic, schedule: Schedule, start: float) -> int:
-    producer = plain_producer(deployment.services, linger_ms=5)
+    producer = plain_producer(deployment.services, linger_ms=LINGER_MS)
     name, distinct, elapsed = f"{deployment.namespace}.{topic.stream}", 0, 0.0
     producer.list_topics(name)
     event_time = ((pl.col("happens") + start) * 1000).cast(pl.Int64).cast(pl.Datetime("ms", "UTC"))
