@@ -3,6 +3,7 @@
 import signal
 import subprocess
 
+import psutil
 import pytest
 
 from inorder.broker.clients import Cluster
@@ -60,6 +61,7 @@ def test_a_leader_that_does_not_answer_is_an_outage_and_not_an_empty_partition(
     monkeypatch.setattr("inorder.broker.topics.REQUEST_TIMEOUT_S", 1)
     broker.process.send_signal(signal.SIGSTOP)
     try:
+        eventually(lambda: psutil.Process(broker.process.pid).status() == psutil.STATUS_STOPPED)
         with pytest.raises(UnreachableError):
             topics.ends(topic)
     finally:
