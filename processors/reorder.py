@@ -86,9 +86,7 @@ class ReorderBuffer:
         since = np.where(offset < lanes["backlog_end"][partition], clock, now)
         late = pl.Series(LATE, lanes["released_before"][partition] > time)
         due = pl.Series(_DUE, since + (self._length + self._grace))
-        self._hold(
-            events.clone().replace_column(events.get_column_index(LATE), late).hstack([due]), now
-        )
+        self._hold(events.with_columns(late, due), now)
         return lateness.histogram(newest - time)
 
     def release(self, now: int, behind: Collection[int] = ()) -> pl.DataFrame | None:
