@@ -28,9 +28,9 @@ CLOCK_SKEW = 1_000_000
 LATE_WAIT = 250_000
 """How long a late event waits for a batch to leave with, before it gets one of its own."""
 NEVER, ALWAYS = 2**62, -(2**62)
-BURST, FIRST_SLICE, PACE = 2_000, 100_000, 4
-"""A window of more events than this leaves in slices: what came in its first 100 ms at once, and
-the rest 4 times as fast as it came. In one batch, the oldest events would wait for all the others.
+BURST, FIRST_SLICE, PACE, LAST_SLICE = 2_000, 100_000, 4, 2_000_000
+"""A window of more events than this leaves in slices: what came in its first 100 ms at once, then
+4 times as fast as it came, and after 2 s the rest. In one batch, its oldest would wait for all.
 """
 
 _DUE = "_due"
@@ -152,7 +152,8 @@ class ReorderBuffer:
         if len(times) > BURST and not full:
             began, first_due = self._burst = self._burst or (now, int(dues.min()))
             ready = dues <= max(now, first_due + FIRST_SLICE + PACE * (now - began))
-            if (end := int(times[ready].max(initial=ALWAYS))) < times.max():
+            end = int(times[ready].max(initial=ALWAYS))
+            if end < times.max() and now < began + LAST_SLICE:
                 return end
         self._burst = None
         return NEVER
@@ -169,11 +170,8 @@ class ReorderBuffer:
         )
         if late.any():
             self._late_due = min(self._late_due, now + LATE_WAIT)
-        for least, value in {
-            "time": np.where(late, NEVER, time),
-            "due": due,
-            "offset": offset,
-        }.items():
+        time = np.where(late, NEVER, time)
+        for least, value in {"time": time, "due": due, "offset": offset}.items():
             np.minimum.at(self._lanes[least], partition, value)
 
     def _through(self, partition: int) -> dict[str, Numbers]:

@@ -98,6 +98,7 @@ def _numeric(text: bytes, sizes: Numbers) -> list[_Part]:
     whole = sizes - negative - scale - (scale > 0)
     lead, trail = -whole % 4, -scale % 4
     digits = _Part(text.translate(None, b"-."), whole + scale)
+    assert digits.data.isdigit(), "a decimal is not in its stored form"
     padded = _woven(
         len(sizes),
         [_Part(b"0" * int(lead.sum()), lead), digits, _Part(b"0" * int(trail.sum()), trail)],

@@ -111,6 +111,16 @@ def test_a_large_window_leaves_in_sorted_slices_at_four_times_the_pace_it_came(m
     assert timeline.processor.buffer.next_due() == (START.timestamp() + 1024) * 1e6
 
 
+def test_a_long_window_has_left_two_seconds_after_it_closed(monkeypatch):
+    monkeypatch.setattr(reorder, "BURST", 3)
+    timeline = Timeline(Tumbling(600 * SECOND))
+    for second in range(0, 600, 60):
+        timeline.feed(second, at=1000 + second)
+    assert timeline.feed(601, at=1600) == [0]
+    assert timeline.feed(at=1601.9) == []
+    assert timeline.feed(at=1602) == list(range(60, 600, 60))
+
+
 def test_each_partition_has_its_own_clock():
     timeline = Timeline()
     timeline.feed(2, partition=1)
