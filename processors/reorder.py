@@ -144,7 +144,9 @@ class ReorderBuffer:
         self._held, self.size, self._late_due = [], 0, NEVER
         for least in ("time", "due", "offset"):
             self._lanes[least][:] = NEVER
-        self._hold(held.filter(pl.Series(~leaves)), now)
+        staying = held.filter(pl.Series(~leaves))
+        # A filter keeps every chunk, even one that it has emptied.
+        self._hold(compacted(staying) if staying.n_chunks() > 32 else staying, now)
         return held.filter(pl.Series(leaves))
 
     def _slice_end(self, times: Numbers, dues: Numbers, now: int, full: bool) -> int:

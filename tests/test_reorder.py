@@ -181,6 +181,13 @@ def test_a_full_buffer_releases_its_oldest_events():
         assert timeline.processor.buffer.size <= 20_000
 
 
+def test_steady_traffic_leaves_no_trail_of_empty_chunks():
+    timeline = Timeline()
+    for second in range(300):
+        timeline.feed(second, at=1000 + second)
+    assert sum(frame.n_chunks() for frame in timeline.processor.buffer._held) < 50
+
+
 def test_recent_exact_repeats_are_dropped_and_counted_but_bad_records_never_are():
     timeline, event = Timeline(), call(1, "f")
     assert timeline.feed(event, event, b"bad", b"bad", event, 6) == [1]
