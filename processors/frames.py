@@ -11,6 +11,9 @@ from inorder.schemas import Stream
 from inorder.schemas.columns import Column, Kind
 from inorder.schemas.filters import Filter
 
+# Polars links to NumPy on first use, and fails if two threads are first at once.
+pl.Series(np.zeros(0))
+
 Numbers = NDArray[Any]
 
 TIME = pl.Datetime("us", "UTC")

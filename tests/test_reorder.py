@@ -2,6 +2,8 @@
 
 import os
 import random
+import subprocess
+import sys
 from datetime import timedelta
 
 import polars as pl
@@ -227,3 +229,10 @@ def test_a_batch_of_a_later_format_is_refused_and_a_strangers_record_is_not_a_ba
     with pytest.raises(InorderError, match="upgrade the sinks"):
         batches.decode(timeline.values[0].replace(b"inorder\x01", b"inorder\x02"))
     assert batches.decode(b'{"hello": 1}') is None
+
+
+def test_polars_is_linked_to_numpy_before_any_thread_needs_it():
+    imports = "import polars._dependencies as lazy, inorder.processors.frames, numpy"
+    subprocess.run(
+        [sys.executable, "-P", "-c", f"{imports}; assert lazy.numpy is numpy"], check=True
+    )
