@@ -60,8 +60,9 @@ class Wire:
                 except OSError:
                     _cut(client)
                     continue
+                for end in (client, server):  # before a carrier can close them
+                    end.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
                 for ends in ((client, server, True), (server, client, False)):
-                    ends[1].setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
                     threading.Thread(target=self._carry, args=ends, daemon=True).start()
 
     def _carry(self, source, target, watched):
