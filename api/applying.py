@@ -12,14 +12,14 @@ from typing import Any
 import polars as pl
 
 from inorder.api.listings import Row, Selection, listings
+from inorder.postgres.database import Database
 from inorder.processors.decode import Decoder
-from inorder.processors.frames import OFFSET, PARTITION
 from inorder.processors.records import Records
 from inorder.producers.aio import Receipt
 from inorder.producers.records import Outgoing
 from inorder.schemas import Stream
+from inorder.schemas.frames import OFFSET, PARTITION
 from inorder.sinks import registry
-from inorder.sinks.database import Database
 from inorder.sinks.store import store
 
 APPLY_TIMEOUT_S = 5.0

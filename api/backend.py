@@ -10,11 +10,11 @@ from typing import Any, TypeVar
 
 from inorder.broker.clients import Cluster
 from inorder.broker.topics import Topics
+from inorder.postgres.database import Database
 from inorder.producers import AsyncProducer
 from inorder.schemas import Settings, Stream
 from inorder.schemas.catalog import load_streams
 from inorder.schemas.errors import UnreachableError
-from inorder.sinks.database import Database
 
 T = TypeVar("T")
 

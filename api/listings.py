@@ -9,12 +9,12 @@ from typing import Any
 from psycopg import errors
 
 from inorder.api import wire
-from inorder.processors.frames import RECEIVED
+from inorder.postgres.database import Database
+from inorder.postgres.statements import listed, quote
 from inorder.schemas import InorderError, Stream
 from inorder.schemas.columns import Column, Columns, Kind
-from inorder.sinks.database import Database
+from inorder.schemas.frames import RECEIVED
 from inorder.sinks.registry import OutdatedError
-from inorder.sinks.statements import listed, quote
 
 READ_TIMEOUT_S = 10
 _ID_NAME = re.compile(r"(^id|_id|Id|ID)$")

@@ -14,9 +14,9 @@ from inorder.api.backend import Backend
 from inorder.api.listings import Listing, Row, Selection, listings, timeline
 from inorder.api.problems import RefusedError, invalid
 from inorder.api.wire import json_response, parameter_type
+from inorder.postgres.database import Database
 from inorder.schemas import Stream
 from inorder.schemas.columns import Column, Kind
-from inorder.sinks.database import Database
 
 DEFAULT_LIMIT = 100
 MAX_LIMIT = 1_000

@@ -19,12 +19,12 @@ from typing import Any, get_args
 import click
 import psycopg
 
+from inorder.operations.migrate import migrate_database
+from inorder.postgres.database import Database
 from inorder.schemas import Count, Settings, Stream, Totals
 from inorder.schemas.bundled import friend_calls, user_activity
 from inorder.schemas.tables import Strategy
 from inorder.sinks import relations, totals
-from inorder.sinks.database import Database
-from inorder.sinks.migrate import migrate_database
 from inorder.sinks.upkeep import Upkeep
 
 SAMPLE_S = 0.02

@@ -15,9 +15,9 @@ import click
 import psutil
 from playwright.sync_api import expect, sync_playwright
 
+from inorder.operations.migrate import migrate
+from inorder.postgres.database import Database
 from inorder.schemas import Settings
-from inorder.sinks.database import Database
-from inorder.sinks.migrate import migrate
 from inorder.stack.workers import command_process
 
 from .meters import Meters

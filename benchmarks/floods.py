@@ -10,8 +10,8 @@ from datetime import UTC, datetime, timedelta
 import click
 import polars as pl
 
+from inorder.operations.waiting import backlogs
 from inorder.schemas import Settings
-from inorder.sinks.waiting import backlogs
 
 from .backlog import SLICE, new_namespace, plain_producer, rendered
 from .check import check

@@ -27,10 +27,10 @@ from inorder.api import server
 from inorder.api.access import READ_TOKEN, WRITE_TOKEN
 from inorder.broker.clients import Cluster
 from inorder.broker.topics import Topics
+from inorder.operations.migrate import migrate
+from inorder.postgres.database import Database
+from inorder.postgres.statements import quote
 from inorder.schemas import Settings
-from inorder.sinks.database import Database
-from inorder.sinks.migrate import migrate
-from inorder.sinks.statements import quote
 from inorder.stack.folder import LOOPBACK
 from inorder.stack.workers import run_api, run_workers
 

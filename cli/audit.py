@@ -7,9 +7,9 @@ import click
 from inorder.cli.options import with_settings
 
 if TYPE_CHECKING:
+    from inorder.operations.audit import Report
+    from inorder.postgres.database import Database
     from inorder.schemas import Settings, Stream
-    from inorder.sinks.audit import Report
-    from inorder.sinks.database import Database
 
 
 @click.command(epilog="Example: inorder audit --source")
@@ -18,8 +18,8 @@ if TYPE_CHECKING:
 @click.option("--source", is_flag=True, help="Also account for every record still in Kafka.")
 def audit(settings: "Settings", repair: bool, source: bool) -> None:
     """Recompute every table from history and compare. Exit 1 if any row differs."""
+    from inorder.postgres.database import Database
     from inorder.schemas.catalog import load_streams
-    from inorder.sinks.database import Database
 
     right = True
     with Database(settings) as db:
@@ -40,10 +40,10 @@ def audit(settings: "Settings", repair: bool, source: bool) -> None:
 @with_settings()
 def rebuild(settings: "Settings", table: str | None) -> None:
     """Recompute TABLE, or all tables, from history. Readers and workers can go on."""
+    from inorder.postgres.database import Database
     from inorder.schemas import InorderError
     from inorder.schemas.catalog import load_streams
     from inorder.schemas.columns import suggest
-    from inorder.sinks.database import Database
 
     owners = {n: s for s in load_streams(settings.streams).values() for n in s.tables}
     if table and table not in owners:
@@ -54,9 +54,9 @@ def rebuild(settings: "Settings", table: str | None) -> None:
 
 
 def _audit(db: "Database", stream: "Stream[Any]") -> "Report":
-    from inorder.cli.display import plain, print_table, progress
-    from inorder.sinks.audit import audit
-    from inorder.sinks.rebuild import estimated_events
+    from inorder.monitoring.terminal import plain, print_table, progress
+    from inorder.operations.audit import audit
+    from inorder.operations.rebuild import estimated_events
 
     with progress(
         f"Auditing {stream.name}", estimated_events(db, stream) * len(stream.keyed)
@@ -83,8 +83,8 @@ def _audit(db: "Database", stream: "Stream[Any]") -> "Report":
 def _audit_source(db: "Database", settings: "Settings", stream: "Stream[Any]") -> bool:
     from inorder.broker.clients import Cluster
     from inorder.broker.topics import Topics
-    from inorder.cli.display import progress
-    from inorder.sinks.source_audit import audit_source
+    from inorder.monitoring.terminal import progress
+    from inorder.operations.source_audit import audit_source
 
     with progress(f"Reading {stream.name} from Kafka", None) as advance:
         report = audit_source(db, Topics(Cluster(settings)), stream, advance)
@@ -101,8 +101,8 @@ def _audit_source(db: "Database", settings: "Settings", stream: "Stream[Any]") -
 
 
 def _rebuild(db: "Database", stream: "Stream[Any]", name: str) -> None:
-    from inorder.cli.display import progress
-    from inorder.sinks.rebuild import estimated_events, rebuild
+    from inorder.monitoring.terminal import progress
+    from inorder.operations.rebuild import estimated_events, rebuild
 
     total = estimated_events(db, stream) if name in stream.keyed else None
     with progress(f"Rebuilding {name}", total) as advance:

@@ -9,8 +9,8 @@ import click
 from inorder.cli.options import chosen_streams, stream_option, with_settings
 
 if TYPE_CHECKING:
+    from inorder.operations.dead_letters import DeadLetter
     from inorder.schemas import Settings
-    from inorder.sinks.dead_letters import DeadLetter
 
 
 @click.command(
@@ -39,9 +39,9 @@ def dead_letters(
     A retry judges each invalid record again under the current declaration, and applies it if it
     now passes.
     """
-    from inorder.cli.display import print_table
-    from inorder.sinks import dead_letters
-    from inorder.sinks.database import Database
+    from inorder.monitoring.terminal import print_table
+    from inorder.operations import dead_letters
+    from inorder.postgres.database import Database
 
     streams = chosen_streams(settings, stream)
     with Database(settings) as db:

@@ -40,8 +40,8 @@ def demo(events: int, keep: bool, external: bool) -> None:
 
 
 def _start(stack: ExitStack, folder: Path) -> tuple["Settings", Callable[[], None]]:
+    from inorder.operations.migrate import migrate
     from inorder.schemas import Settings
-    from inorder.sinks.migrate import migrate
     from inorder.stack.services import local_services
     from inorder.stack.workers import run_workers
 

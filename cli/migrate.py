@@ -7,8 +7,8 @@ import click
 from inorder.cli.options import with_settings
 
 if TYPE_CHECKING:
+    from inorder.operations.plan import Plan
     from inorder.schemas import Settings
-    from inorder.sinks.plan import Plan
 
 
 @click.command(epilog="Example: inorder migrate --streams orders.py --dry-run")
@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 @click.option("--accept-loss", is_flag=True, help="Also take the steps that lose data.")
 def migrate(settings: "Settings", partitions: int, dry_run: bool, accept_loss: bool) -> None:
     """Create or update topics and tables. Safe to repeat."""
-    from inorder.sinks.migrate import migrate
+    from inorder.operations.migrate import migrate
 
     plans = migrate(
         settings, partitions=partitions, dry_run=dry_run, accept_loss=accept_loss, show=_show

@@ -19,9 +19,9 @@ def recover(settings: "Settings", stream: str, accept_loss: bool, from_start: bo
     """Get STREAM going again after a sink has reported a gap. Stop the processors first."""
     from inorder.broker.clients import Cluster
     from inorder.broker.topics import Topics
+    from inorder.operations.recovery import recover
+    from inorder.postgres.database import Database
     from inorder.schemas.catalog import find_stream, load_streams
-    from inorder.sinks.database import Database
-    from inorder.sinks.recovery import recover
 
     found = find_stream(load_streams(settings.streams), stream)
     with Database(settings) as db:

@@ -17,9 +17,9 @@ if TYPE_CHECKING:
 @stream_option
 def prune(settings: "Settings", older_than: str, stream: str | None) -> None:
     """Remove old history, windows and dead letters. Totals and state keep their values."""
+    from inorder.operations.prune import prune
+    from inorder.postgres.database import Database
     from inorder.schemas.settings import parse_duration
-    from inorder.sinks.database import Database
-    from inorder.sinks.prune import prune
 
     if not older_than[-1:].isalpha():
         raise click.BadParameter(f"give a unit, as in {older_than}d.", param_hint="--older-than")
@@ -50,10 +50,9 @@ def forget(
     stream: str | None,
 ) -> None:
     """Erase events from history and dead letters, and recompute the tables without them."""
-    from inorder.schemas.columns import suggest
-    from inorder.schemas.keyed import KEY_KINDS
-    from inorder.sinks.database import Database
-    from inorder.sinks.forget import forget
+    from inorder.operations.forget import forget
+    from inorder.postgres.database import Database
+    from inorder.schemas.columns import KEY_KINDS, suggest
 
     streams = chosen_streams(settings, stream)
     fields = {name: None for s in streams for name, c in s.columns.items() if c.kind in KEY_KINDS}

@@ -12,8 +12,8 @@ import click
 from inorder.cli.options import chosen_streams, stream_option, with_settings
 
 if TYPE_CHECKING:
-    from inorder.monitoring.advice import Advice, Lateness
-    from inorder.monitoring.status import Status
+    from inorder.operations.status.advice import Advice, Lateness
+    from inorder.operations.status.monitor import Status
     from inorder.schemas import Settings
 
     Report = list[tuple[Status, Lateness]]
@@ -51,10 +51,10 @@ def status(
     stuck_after: str,
 ) -> None:
     """Show lag, freshness, rejects and window advice. Exit 1 if anything is stuck."""
-    from inorder.monitoring.advice import Lateness
-    from inorder.monitoring.status import Monitor
+    from inorder.operations.status.advice import Lateness
+    from inorder.operations.status.monitor import Monitor
+    from inorder.postgres.database import Database
     from inorder.schemas.settings import parse_duration
-    from inorder.sinks.database import Database
 
     streams, period = chosen_streams(settings, stream), parse_duration(since, "--since")
     if period > timedelta(days=1):
@@ -97,7 +97,7 @@ def _watch(read: Callable[[], "Report"], show: Callable[["Report"], None], as_js
 
 
 def _print_json(report: "Report", period: timedelta) -> None:
-    from inorder.monitoring.status import as_json
+    from inorder.operations.status.monitor import as_json
 
     streams: dict[str, Any] = {
         found.stream: as_json(found)
@@ -129,7 +129,7 @@ def _verdict(found: "Status") -> tuple[str, str]:
 
 
 def _facts(found: "Status", period: timedelta) -> Iterator[tuple[str, str]]:
-    from inorder.monitoring.status import MOST_COUNTED
+    from inorder.operations.status.monitor import MOST_COUNTED
 
     def rows(count: int) -> str:
         return f"{count:,}{'+' * (count >= MOST_COUNTED)}"

@@ -17,6 +17,6 @@ if TYPE_CHECKING:
 @click.option("--timeout", type=click.FloatRange(0), metavar="SECONDS", help="Then exit 1.")
 def wait(settings: "Settings", timeout: float | None) -> None:
     """Exit 0 once everything published so far is in the tables."""
-    from inorder.sinks.waiting import wait
+    from inorder.operations.waiting import wait
 
     wait(settings, timeout)

@@ -6,7 +6,7 @@ from datetime import timedelta
 from typing import Any, NamedTuple
 
 from inorder.demo.events import Sent
-from inorder.sinks.database import Database
+from inorder.postgres.database import Database
 
 Table = Mapping[Any, Any]
 

@@ -7,15 +7,15 @@ from itertools import count
 
 import click
 
-from inorder.cli.display import print_table, progress
 from inorder.demo import events
 from inorder.demo.check import score
 from inorder.demo.events import Sent
+from inorder.monitoring.terminal import print_table, progress
+from inorder.operations.waiting import backlogs
+from inorder.postgres.database import Database
 from inorder.producers import Producer
 from inorder.schemas import InorderError, Settings
 from inorder.schemas.catalog import load_streams
-from inorder.sinks.database import Database
-from inorder.sinks.waiting import backlogs
 
 PATIENCE_S = 300
 

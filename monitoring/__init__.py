@@ -1,1 +1,1 @@
-"""How a pipeline and its workers are doing."""
+"""What a process tells about itself: metrics, health, and output on a terminal."""

@@ -6,11 +6,13 @@ from typing import Any
 
 import polars as pl
 
-from inorder.processors.frames import TIME, matching, names
 from inorder.schemas.columns import Kind
+from inorder.schemas.frames import TIME, matching, names
 from inorder.schemas.totals import Cell, TotalsTable
 from inorder.schemas.values import MAX_DECIMAL_DIGITS
 from inorder.schemas.windows import Window, micros
+
+__all__ = ["EXACT", "TotalsTable", "aggregate", "difference", "merge"]
 
 EXACT = Context(prec=4 * MAX_DECIMAL_DIGITS)
 """Wide enough that no sum of storable numbers is ever rounded."""

@@ -7,12 +7,12 @@ from typing import Any
 
 from inorder.processors import batches, lateness
 from inorder.processors.decode import Decoder
-from inorder.processors.frames import names
 from inorder.processors.packing import Piece, pack_events, pack_rejects
 from inorder.processors.records import Records
 from inorder.processors.reorder import ALWAYS, ReorderBuffer
 from inorder.processors.repeats import RecentEvents
 from inorder.schemas import Stream
+from inorder.schemas.frames import names
 from inorder.schemas.windows import Window
 
 HEARTBEAT = 5_000_000
@@ -66,7 +66,7 @@ class Processor:
         if (released := self.buffer.release(fetch.now, fetch.behind)) is not None:
             events = self._recent.admit(released)
             self._repeats += released.height - events.height
-            pieces += pack_events(events, self._stream.totals_over(None))
+            pieces += pack_events(events, self._stream.aggregated)
         by_partition: dict[int, list[dict[str, bytes]]] = {p: [] for p in self._read}
         for partition, frames in pieces:
             by_partition[partition].append(frames)

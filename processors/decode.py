@@ -8,11 +8,10 @@ from typing import Any
 
 import polars as pl
 
-from inorder.processors import frames
-from inorder.processors.frames import LATE, OFFSET, PARTITION, RECEIVED, STAMPED, TIME
 from inorder.processors.records import Records
-from inorder.schemas import InvalidEventError, Record, Stream
+from inorder.schemas import InvalidEventError, Record, Stream, frames
 from inorder.schemas.columns import Kind
+from inorder.schemas.frames import LATE, OFFSET, PARTITION, RECEIVED, STAMPED, TIME
 from inorder.schemas.quick import quick_validator
 from inorder.schemas.rows import LONG_NUMBER, MAX_AHEAD, MAX_KEY_BYTES, Row, RowReader
 from inorder.schemas.windows import micros

@@ -6,7 +6,7 @@ from itertools import zip_longest
 
 import numpy as np
 
-from inorder.processors.frames import Numbers
+from inorder.schemas.frames import Numbers
 
 STEPS_PER_DOUBLING = 8
 LAST_BUCKET = 1 + 32 * STEPS_PER_DOUBLING  # 50 days, and all beyond

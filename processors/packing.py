@@ -6,10 +6,9 @@ from math import ceil
 import numpy as np
 import polars as pl
 
-from inorder.processors.aggregate import aggregate
+from inorder.processors.aggregate import TotalsTable, aggregate
 from inorder.processors.batches import EVENTS, REJECTS, encode_frames
-from inorder.processors.frames import PARTITION, numbers, weight
-from inorder.schemas.totals import TotalsTable
+from inorder.schemas.frames import PARTITION, numbers, weight
 
 MAX_BYTES = 960_000  # under the 1 MB that brokers accept by default, with room for the header
 FIRST_TRY_BYTES = 2_400_000  # in memory

@@ -9,7 +9,7 @@ import numpy as np
 import polars as pl
 from confluent_kafka import Message
 
-from inorder.processors.frames import OFFSET, PARTITION, RECEIVED, STAMPED, TIME
+from inorder.schemas.frames import OFFSET, PARTITION, RECEIVED, STAMPED, TIME
 from inorder.schemas.rows import STAMPED_HEADER
 
 _LAST_TIMESTAMP_MS = 220_000_000_000_000  # the year 8941; a producer can claim anything

@@ -11,7 +11,7 @@ import numpy as np
 import polars as pl
 
 from inorder.processors import lateness
-from inorder.processors.frames import (
+from inorder.schemas.frames import (
     LATE,
     OFFSET,
     PARTITION,

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 import polars as pl
 
-from inorder.processors.frames import LATE, Numbers, among, compacted, weight
+from inorder.schemas.frames import LATE, Numbers, among, compacted, weight
 
 MAX_BYTES = 16 << 20
 MAX_LOOSE = 16

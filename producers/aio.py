@@ -13,7 +13,8 @@ from inorder.producers.link import Link, undelivered
 from inorder.producers.records import Outgoing
 from inorder.producers.timeline import After, Timeline
 from inorder.schemas.settings import Settings
-from inorder.schemas.stream import E, Stream
+from inorder.schemas.source import E
+from inorder.schemas.stream import Stream
 
 POLL_EVERY_S = 0.001
 _TIMED_OUT = KafkaError(KafkaError._MSG_TIMED_OUT)

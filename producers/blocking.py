@@ -15,7 +15,8 @@ from inorder.producers.link import DeliveryError, Link, Report, undelivered
 from inorder.producers.records import Outgoing
 from inorder.producers.timeline import After, Timeline
 from inorder.schemas.settings import Settings
-from inorder.schemas.stream import E, Stream
+from inorder.schemas.source import E
+from inorder.schemas.stream import Stream
 
 POLL_EVERY_S = 0.05
 MAX_FAILURES = 100_000

@@ -8,7 +8,7 @@ from typing import Any
 import psycopg
 from psycopg import errors
 
-from inorder.schemas.database_url import parse_database_url
+from inorder.postgres.url import parse_database_url
 from inorder.schemas.errors import InorderError, UnreachableError
 
 INSTALL_SQL = files("inorder.producers").joinpath("install.sql").read_text()

@@ -21,7 +21,8 @@ from inorder.schemas.rows import (
     record_path,
     to_record,
 )
-from inorder.schemas.stream import E, Stream
+from inorder.schemas.source import E
+from inorder.schemas.stream import Stream
 
 Path = list[str | int]
 AHEAD = "is more than an hour ahead of the clock; check its zone and unit"

@@ -9,7 +9,8 @@ from pydantic import BaseModel
 from inorder.producers.records import Outgoing, encoder_for
 from inorder.producers.shortcut import shortcut_for
 from inorder.schemas.rows import MAX_AHEAD
-from inorder.schemas.stream import E, Stream
+from inorder.schemas.source import E
+from inorder.schemas.stream import Stream
 
 TICK = timedelta(microseconds=1)  # the least step that PostgreSQL keeps
 

@@ -4,7 +4,8 @@ from inorder.schemas.errors import DeclarationError, InorderError, InvalidEventE
 from inorder.schemas.event import Event, Identifier
 from inorder.schemas.formats import Avro, JsonSchema, Protobuf
 from inorder.schemas.settings import Settings
-from inorder.schemas.stream import FirstOf, Record, Stream
+from inorder.schemas.source import FirstOf, Record
+from inorder.schemas.stream import Stream
 from inorder.schemas.tables import Count, If, Latest, Max, Mean, Min, State, Sum, Totals
 from inorder.schemas.windows import Hopping, Tumbling
 

@@ -29,6 +29,7 @@ class Kind(StrEnum):
     JSON = "jsonb"
 
 
+KEY_KINDS = frozenset({Kind.TEXT, Kind.INTEGER, Kind.UUID})
 NUMBERS = frozenset({Kind.INTEGER, Kind.FLOAT, Kind.DECIMAL})
 # Kinds whose equal values are always spelled alike, unlike 1.0 and 1.00.
 GROUPABLE = frozenset({Kind.TEXT, Kind.INTEGER, Kind.BOOLEAN, Kind.UUID, Kind.DATE, Kind.TIME})

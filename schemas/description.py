@@ -1,11 +1,11 @@
 """A declaration as JSON, by which workers and the database tell whether they agree."""
 
 import hashlib
-import inspect
 import json
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
+from inorder.schemas.code import digest
 from inorder.schemas.columns import Column
 from inorder.schemas.keyed import KeyedTable
 from inorder.schemas.tables import If
@@ -18,24 +18,9 @@ if TYPE_CHECKING:
 
 def describe(stream: "Stream[Any]") -> dict[str, Any]:
     """Leaves out the reorder window and the start, which change no stored row."""
-    aliases = {name: info.validation_alias for name, info in stream.model.model_fields.items()}
-    description = {
-        "topic": stream.topic,
-        "format": stream.format and type(stream.format).__name__,
+    description = stream.reading | {
         "history_partitions": stream.history_partitions,
-        "id": str(stream.id),
-        "time": str(stream.time),
-        "zone": stream.zone,
         "order": [column.name for column in stream.order],
-        "columns": {
-            name: {
-                "kind": column.kind,
-                "optional": column.optional,
-                "choices": sorted(map(str, column.choices or ())),
-                "alias": str(aliases.get(name) or name),
-            }
-            for name, column in stream.columns.items()
-        },
         "keyed": {name: _keyed(table) for name, table in stream.keyed.items()},
         "totals": {name: _totals(table) for name, table in stream.totals.items()},
     }
@@ -94,18 +79,4 @@ def _kinds(columns: Iterable[Column]) -> dict[str, str]:
 def _move(move: str | If | None) -> Any:
     if not isinstance(move, If):
         return move
-    return {"if": _guard(move.guard), "then": move.then, "otherwise": _move(move.otherwise)}
-
-
-def _guard(guard: Any) -> str:
-    """A guard's source and the plain constants that it reads. Code that it calls is not seen."""
-    try:
-        source, reads = inspect.getsource(guard), inspect.getclosurevars(guard)
-    except (OSError, TypeError):  # typed at a prompt, or not a function
-        return str(getattr(guard, "__qualname__", type(guard).__qualname__))
-    constants = {
-        name: str(value)
-        for name, value in {**reads.globals, **reads.nonlocals}.items()
-        if type(value).__name__ in ("str", "int", "float", "bool", "Decimal", "timedelta")
-    }
-    return " ".join([*source.split(), json.dumps(constants, sort_keys=True)])
+    return {"if": digest(move.guard), "then": move.then, "otherwise": _move(move.otherwise)}

@@ -5,12 +5,10 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
-from inorder.schemas.columns import Column, Columns, Kind, find, suggest
+from inorder.schemas.columns import KEY_KINDS, Column, Columns, Kind, find, suggest
 from inorder.schemas.errors import DeclarationError
 from inorder.schemas.filters import COMPARABLE, Filter, build_filter, constant
 from inorder.schemas.tables import If, Latest, State, field_names
-
-KEY_KINDS = frozenset({Kind.TEXT, Kind.INTEGER, Kind.UUID})
 
 Transitions = Mapping[str, Mapping[Any, str | If]]
 

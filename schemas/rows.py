@@ -16,7 +16,8 @@ from pydantic_core import ErrorDetails, to_json
 
 from inorder.schemas.columns import Kind
 from inorder.schemas.errors import InvalidEventError
-from inorder.schemas.stream import E, Stream
+from inorder.schemas.source import E
+from inorder.schemas.stream import Stream
 from inorder.schemas.values import to_stored
 from inorder.schemas.windows import find_zone
 
@@ -48,12 +49,9 @@ class RowReader(Generic[E]):
             if isinstance(path, str)
         ]
         self._essential_paths = [p.split(".") for p in essentials.values() if isinstance(p, str)]
-        indexes = [
-            (stream.columns["event_id"],),
-            *((table.key,) for table in stream.keyed.values()),
-            *(table.by for table in stream.totals.values()),
+        self._text_keys = [
+            [c.name for c in index if c.kind is Kind.TEXT] for index in stream.indexed
         ]
-        self._text_keys = [[c.name for c in index if c.kind is Kind.TEXT] for index in indexes]
 
     def read(self, record: bytes | None) -> Row:
         """The row for a record's value, which must carry its own ID and time."""

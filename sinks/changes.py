@@ -5,11 +5,11 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import datetime
 
+from inorder.postgres.database import Database
+from inorder.postgres.statements import quote
 from inorder.schemas import InorderError, Settings
 from inorder.schemas.errors import UnreachableError
-from inorder.sinks.database import Database
 from inorder.sinks.feed import channel
-from inorder.sinks.statements import quote
 
 POLL_S = 1.0
 """NOTIFY wakes a reader at once. This is for where it cannot, as behind PgBouncer."""

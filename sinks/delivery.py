@@ -9,13 +9,13 @@ from typing import Any
 import polars as pl
 
 from inorder.monitoring.metrics import OUTCOMES, TRANSACTION_SECONDS
+from inorder.postgres.database import Database
 from inorder.processors import lateness
 from inorder.processors.aggregate import aggregate
 from inorder.processors.batches import EVENTS, REJECTS, Batch
-from inorder.processors.frames import OFFSET, RECEIVED
 from inorder.schemas import InorderError, Stream
+from inorder.schemas.frames import OFFSET, RECEIVED
 from inorder.sinks import progress, registry, rejects
-from inorder.sinks.database import Database
 from inorder.sinks.progress import Offset, Position
 from inorder.sinks.store import Outcome, Partials, store
 
@@ -117,7 +117,7 @@ def _joined(batches: Iterable[Batch], name: str) -> pl.DataFrame | None:
 
 def _partials(stream: Stream[Any], batches: Sequence[Batch]) -> Partials:
     """Those that came with the events, and our own of the events that came without."""
-    tables = stream.totals_over(None)
+    tables = stream.aggregated
     bare = _joined((b for b in batches if tables and tables[0].name not in b.frames), EVENTS)
     return {
         table.name: [

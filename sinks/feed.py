@@ -2,11 +2,11 @@
 
 import polars as pl
 
-from inorder.processors.fold import RESUMED, Folded
+from inorder.postgres.database import Database
+from inorder.postgres.transfer import copy_in
 from inorder.schemas.columns import Column, Kind
 from inorder.schemas.keyed import KeyedTable
-from inorder.sinks.database import Database
-from inorder.sinks.transfer import copy_in
+from inorder.sinks.fold import RESUMED, Folded
 
 _COLUMNS = (
     *(Column(n, Kind.TEXT) for n in ("table_name", "key", "old_status", "new_status", "event_id")),

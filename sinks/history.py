@@ -5,13 +5,13 @@ from typing import Any
 
 import polars as pl
 
-from inorder.processors.frames import LATE, RECEIVED, STAMPED, among, history_columns
+from inorder.postgres.database import Database
+from inorder.postgres.statements import listed, literal, quote, statement
+from inorder.postgres.transfer import as_array, as_rows, copy_in, read
 from inorder.schemas import Stream
 from inorder.schemas.columns import Column, Kind
-from inorder.sinks.database import Database
+from inorder.schemas.frames import LATE, RECEIVED, STAMPED, among, history_columns
 from inorder.sinks.registry import Gate
-from inorder.sinks.statements import listed, literal, quote, statement
-from inorder.sinks.transfer import as_array, as_rows, copy_in, read
 
 _LINE = Column("_line", Kind.INTEGER)
 

@@ -9,8 +9,16 @@ from typing import Any
 
 import polars as pl
 
+from inorder.postgres.database import Database
+from inorder.postgres.statements import assigned, listed, quote, statement
+from inorder.postgres.transfer import as_array, as_rows, copy_in, read
 from inorder.processors.aggregate import difference
-from inorder.processors.fold import (
+from inorder.schemas import Stream
+from inorder.schemas.columns import Column, Kind
+from inorder.schemas.frames import TIME, among, schema
+from inorder.schemas.keyed import KeyedTable
+from inorder.sinks import feed, relations, totals
+from inorder.sinks.fold import (
     ANOMALY,
     RESUMED,
     anomaly_rows,
@@ -19,15 +27,7 @@ from inorder.processors.fold import (
     relevant,
     timeline,
 )
-from inorder.processors.frames import TIME, among, schema
-from inorder.schemas import Stream
-from inorder.schemas.columns import Column, Kind
-from inorder.schemas.keyed import KeyedTable
-from inorder.sinks import feed, relations, totals
-from inorder.sinks.database import Database
-from inorder.sinks.statements import assigned, listed, quote, statement
 from inorder.sinks.timelines import Chunk, refold
-from inorder.sinks.transfer import as_array, as_rows, copy_in, read
 
 CHECKPOINT_EVERY = 1_000
 """Events of one key. It bounds how much more than the late event's own tail a repair reads."""

@@ -3,9 +3,9 @@
 from collections.abc import Collection, Mapping
 from typing import NamedTuple
 
+from inorder.postgres.database import Database
 from inorder.processors.batches import Header
 from inorder.schemas import InorderError
-from inorder.sinks.database import Database
 
 
 class Offset(NamedTuple):

@@ -6,9 +6,9 @@ from functools import cache
 from importlib.resources import files
 from typing import Any
 
+from inorder.postgres.database import Database, NotMigratedError
 from inorder.schemas import InorderError, Stream
 from inorder.sinks import relations
-from inorder.sinks.database import Database, NotMigratedError
 
 
 class OutdatedError(InorderError):

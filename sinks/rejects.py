@@ -4,12 +4,12 @@ from typing import Any
 
 import polars as pl
 
-from inorder.processors.frames import OFFSET, PARTITION, RECEIVED
+from inorder.postgres.database import Database
+from inorder.postgres.transfer import as_rows
 from inorder.processors.packing import PAYLOAD_AT
 from inorder.schemas import Stream
 from inorder.schemas.columns import Column, Kind
-from inorder.sinks.database import Database
-from inorder.sinks.transfer import as_rows
+from inorder.schemas.frames import OFFSET, PARTITION, RECEIVED
 
 _COLUMNS = (
     Column(RECEIVED, Kind.TIME),

@@ -14,10 +14,10 @@ from inorder.broker.topics import Topics
 from inorder.processors.batches import EVENTS, REJECTS, Batch
 from inorder.processors.decode import Decoded
 from inorder.processors.formats import decoder_for
-from inorder.processors.frames import OFFSET, PARTITION, names, no_events
 from inorder.processors.packing import PAYLOAD_AT
 from inorder.processors.records import Records
 from inorder.schemas import Stream
+from inorder.schemas.frames import OFFSET, PARTITION, names, no_events
 
 
 def reread(topics: Topics, stream: Stream[Any], batches: Sequence[Batch]) -> list[Batch]:

@@ -6,11 +6,11 @@ from typing import Any, Self
 
 import polars as pl
 
+from inorder.postgres.database import Database
 from inorder.processors.aggregate import aggregate, merge
-from inorder.processors.frames import LATE
 from inorder.schemas import Stream
+from inorder.schemas.frames import LATE
 from inorder.sinks import history, rejects, totals
-from inorder.sinks.database import Database
 from inorder.sinks.keyed import KeyedWriter
 from inorder.sinks.registry import Gate
 

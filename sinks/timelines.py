@@ -6,14 +6,14 @@ from typing import Any
 
 import polars as pl
 
-from inorder.processors.fold import RESUMED, STATUS, Folded, fold, resumed
+from inorder.postgres.database import Database
+from inorder.postgres.statements import condition, listed, quote, statement
+from inorder.postgres.transfer import as_rows, read_chunks
 from inorder.schemas import Stream
 from inorder.schemas.columns import Column, Kind
 from inorder.schemas.keyed import KeyedTable
 from inorder.sinks import relations
-from inorder.sinks.database import Database
-from inorder.sinks.statements import condition, listed, quote, statement
-from inorder.sinks.transfer import as_rows, read_chunks
+from inorder.sinks.fold import RESUMED, STATUS, Folded, fold, resumed
 
 
 @dataclass(frozen=True)

@@ -4,12 +4,12 @@ from typing import Any
 
 import polars as pl
 
+from inorder.postgres.database import Database
+from inorder.postgres.statements import listed, quote, statement
+from inorder.postgres.transfer import copy_in
 from inorder.schemas import Stream
 from inorder.schemas.totals import TotalsTable
 from inorder.sinks import relations, totals_sql
-from inorder.sinks.database import Database
-from inorder.sinks.statements import listed, quote, statement
-from inorder.sinks.transfer import copy_in
 
 SWOLLEN_BYTES = 1 << 20
 FEW_WINDOWS = 16

@@ -6,12 +6,12 @@ group is merged.
 
 from datetime import timedelta
 
+from inorder.postgres.statements import condition, interval, listed, literal, quote
 from inorder.schemas import Mean
 from inorder.schemas.columns import Kind
 from inorder.schemas.totals import SIZE, Cell, TotalsTable, mean_cells
 from inorder.schemas.windows import Window
 from inorder.sinks import relations
-from inorder.sinks.statements import condition, interval, listed, literal, quote
 
 _SIZE = quote(SIZE)
 

@@ -6,11 +6,11 @@ from contextlib import suppress
 from math import inf
 from typing import Any
 
+from inorder.postgres.database import ClashError, Database, NotMigratedError
 from inorder.schemas import Stream
 from inorder.schemas.errors import UnreachableError
 from inorder.schemas.totals import TotalsTable
-from inorder.sinks import registry, totals
-from inorder.sinks.database import ClashError, Database, NotMigratedError
+from inorder.sinks import registry, relations, totals
 
 SOONEST_S, LATEST_S = 1.0, 5.0
 SHARE = 0.03
@@ -19,6 +19,11 @@ CATCHING_UP_S = 30.0
 """How long roll-ups wait for a backlog to clear: fewer of them cost less in all."""
 EXPIRE_S = 3600.0
 TICK_S = 0.25
+
+
+def queues(stream: Stream[Any]) -> list[str]:
+    """The relations whose rows wait for upkeep."""
+    return [relations.deltas(name) for name, table in stream.totals.items() if table.takes_deltas]
 
 
 class Upkeep:

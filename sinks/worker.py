@@ -14,12 +14,12 @@ from inorder.broker.clients import Cluster
 from inorder.broker.readers import GroupReader, Place, place_of
 from inorder.broker.topics import Topics, TopicWatch
 from inorder.monitoring.health import PULSE
+from inorder.postgres.database import ClashError, Database, NotMigratedError
 from inorder.processors import batches
 from inorder.schemas import Settings, Stream
 from inorder.schemas.catalog import load_streams
 from inorder.schemas.errors import UnreachableError
 from inorder.sinks import progress, registry
-from inorder.sinks.database import ClashError, Database, NotMigratedError
 from inorder.sinks.delivery import Delivery, MovedError, deliver
 from inorder.sinks.progress import GapError, Offset
 from inorder.sinks.rereading import reread

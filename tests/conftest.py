@@ -10,9 +10,9 @@ import pytest
 from hypothesis import HealthCheck
 from hypothesis import settings as hypothesis_settings
 
-from tests.direct import Direct
-from tests.pipeline import Pipeline, fresh_settings
-from tests.services import Endpoints, provide_services
+from tests.support.direct import Direct
+from tests.support.pipeline import Pipeline, fresh_settings
+from tests.support.services import Endpoints, provide_services
 
 NO_REAL_KAFKA = "Apache Kafka could not be fetched, so an in-memory broker stands in for it"
 

@@ -5,11 +5,11 @@ from datetime import timedelta
 from typing import Any
 
 from inorder.api.dashboard.rows import as_dicts
-from inorder.monitoring.advice import Lateness
-from inorder.monitoring.status import Status, as_json
+from inorder.operations.status.advice import Lateness
+from inorder.operations.status.monitor import Status, as_json
+from inorder.postgres.database import Database
 from inorder.processors.lateness import bucket_end
 from inorder.schemas import Stream
-from inorder.sinks.database import Database
 
 STEP = timedelta(seconds=10)
 """Of `_activity`."""

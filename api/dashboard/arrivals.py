@@ -3,9 +3,9 @@
 from typing import Any
 
 from inorder.api.dashboard import heap, timeline
+from inorder.postgres.database import Database
+from inorder.postgres.statements import quote, statement
 from inorder.schemas import Stream
-from inorder.sinks.database import Database
-from inorder.sinks.statements import quote, statement
 
 MOST = 1_500
 LEAST = 300

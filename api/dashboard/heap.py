@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 from typing import Any
 
+from inorder.postgres.database import Database
 from inorder.schemas import Stream
-from inorder.sinks.database import Database
 
 MOST_PARTS = 8
 _SEARCHED_PAGES = (64, 1024)

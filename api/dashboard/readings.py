@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from typing import Generic, TypeVar
 
 from inorder.api.backend import Backend
+from inorder.postgres.database import Database
 from inorder.schemas import InorderError
 from inorder.schemas.errors import UnreachableError
-from inorder.sinks.database import Database
 
 T = TypeVar("T")
 

@@ -3,9 +3,9 @@
 from typing import Any
 
 from inorder.api.dashboard.rows import as_dicts
+from inorder.operations.dead_letters import PREVIEW_BYTES
+from inorder.postgres.database import Database
 from inorder.schemas import Stream
-from inorder.sinks.database import Database
-from inorder.sinks.dead_letters import PREVIEW_BYTES
 
 SHOWN = 20
 ANOMALIES_READ = 5_000

@@ -16,12 +16,13 @@ from inorder.api.access import may_read, may_write
 from inorder.api.backend import Backend
 from inorder.api.dashboard import activity, arrivals, rejects, timeline, totals
 from inorder.api.dashboard.readings import Reading, Readings
-from inorder.monitoring.exporter import PERIOD, PipelineMetrics
-from inorder.monitoring.status import Monitor, Status, as_json
+from inorder.operations import dead_letters
+from inorder.operations.status.exporter import PERIOD, PipelineMetrics
+from inorder.operations.status.monitor import Monitor, Status, as_json
+from inorder.postgres.database import Database
 from inorder.schemas import InorderError, Stream
 from inorder.schemas.settings import parse_duration
-from inorder.sinks import dead_letters, registry
-from inorder.sinks.database import Database
+from inorder.sinks import registry
 
 STATUS_S = 3
 PANEL_S = 5

@@ -6,8 +6,8 @@ from typing import Any
 from psycopg import Cursor
 from psycopg.rows import dict_row
 
+from inorder.postgres.statements import quote
 from inorder.schemas.columns import Column
-from inorder.sinks.statements import quote
 
 SHOWN_CHARACTERS = 200
 

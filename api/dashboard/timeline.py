@@ -7,13 +7,13 @@ import polars as pl
 
 from inorder.api.dashboard import heap
 from inorder.api.dashboard.rows import as_dicts, as_texts
-from inorder.processors.frames import dtype
+from inorder.postgres.database import Database
+from inorder.postgres.statements import quote
 from inorder.schemas import Stream
 from inorder.schemas.columns import Kind
+from inorder.schemas.frames import dtype
 from inorder.schemas.keyed import KeyedTable
 from inorder.schemas.values import to_stored
-from inorder.sinks.database import Database
-from inorder.sinks.statements import quote
 from inorder.sinks.timelines import refold
 
 MOST = 100

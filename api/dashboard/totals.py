@@ -3,13 +3,13 @@
 from typing import Any
 
 from inorder.api.dashboard.rows import as_texts
-from inorder.monitoring.status import count_rows
+from inorder.operations.status.monitor import count_rows
+from inorder.postgres.database import Database
+from inorder.postgres.statements import quote
 from inorder.schemas import Stream
 from inorder.schemas.columns import NUMBERS
 from inorder.schemas.totals import TotalsTable
 from inorder.sinks import relations
-from inorder.sinks.database import Database
-from inorder.sinks.statements import quote
 
 MOST_READ = 20_000
 """Rows behind one reading."""

@@ -49,8 +49,7 @@ class Headings:
         identifying = {
             stream.id,
             *stream.key_fields,
-            *(table.key.name for table in stream.keyed.values()),
-            *(column.name for table in stream.totals.values() for column in table.by),
+            *(column.name for index in stream.indexed for column in index),
         }
         self._targets: dict[str, Target] = {}
         for name, column in columns_of(model).items():

@@ -8,7 +8,8 @@ from psycopg.pq import TransactionStatus
 
 from inorder.producers.timeline import After, Timeline
 from inorder.schemas.errors import InorderError
-from inorder.schemas.stream import E, Record, Stream
+from inorder.schemas.source import E, Record
+from inorder.schemas.stream import Stream
 
 _INSERT = "INSERT INTO inorder_app.outbox (stream, key, value, stamped) VALUES "
 _FOR_DRIVER = _INSERT + "(%(stream)s, %(key)s, %(value)s, %(stamped)s)"

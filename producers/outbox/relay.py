@@ -12,7 +12,7 @@ from inorder.producers.database import connect
 from inorder.producers.records import Outgoing
 from inorder.schemas.catalog import Streams
 from inorder.schemas.errors import InorderError, UnreachableError
-from inorder.schemas.stream import Record
+from inorder.schemas.source import Record
 
 BATCH_ROWS = 5_000
 BATCH_BYTES = 16 << 20

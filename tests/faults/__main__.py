@@ -12,7 +12,7 @@ from inorder.stack.services import local_services
 from tests.faults.load import STREAMS
 from tests.faults.run import Stage, rounds_from, run
 from tests.faults.sabotage import SABOTAGES
-from tests.pipeline import Pipeline
+from tests.support.pipeline import Pipeline
 
 
 @click.command()

@@ -6,7 +6,7 @@ from contextlib import ExitStack, contextmanager
 from confluent_kafka import Consumer, TopicPartition
 
 from inorder.stack.services import local_services
-from tests.services import skip_if_not_fetched
+from tests.support.services import skip_if_not_fetched
 
 
 @contextmanager

@@ -7,8 +7,8 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, field
 
+from inorder.operations.waiting import backlogs
 from inorder.schemas.errors import UnreachableError
-from inorder.sinks.waiting import backlogs
 from tests.faults import menu, oracle
 from tests.faults.crew import BrokenPromiseError, Crew
 from tests.faults.load import Publisher, Traffic

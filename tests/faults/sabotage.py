@@ -32,7 +32,7 @@ def commit_order():
 
 def repair():
     """A key that gets a late event is not folded again from its history."""
-    from inorder.processors.fold import Folded
+    from inorder.sinks.fold import Folded
     from inorder.sinks.keyed import KeyedWriter
 
     overtaken = Folded.overtaken.fget

@@ -1,0 +1,137 @@
+"""Erases events for good, and recomputes what they had led to."""
+
+import json
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import reduce
+from operator import getitem
+from typing import Any
+
+from psycopg import DataError
+
+from inorder.postgres.database import Database
+from inorder.postgres.statements import quote, statement
+from inorder.postgres.transfer import read
+from inorder.schemas import InorderError, Stream
+from inorder.schemas.columns import Column, Kind
+from inorder.schemas.keyed import KeyedTable
+from inorder.schemas.rows import record_path
+from inorder.sinks import registry, relations, totals
+from inorder.sinks.keyed import KeyedWriter
+
+_KEYS_AT_ONCE = 10_000
+
+
+@dataclass(frozen=True)
+class Forgotten:
+    events: int
+    dead_letters: int
+
+
+def forget(db: Database, stream: Stream[Any], column: Column, values: Sequence[str]) -> Forgotten:
+    """Erase the events, and the dead letters, in which `column` has one of `values`.
+
+    Those IDs are refused for ever, and so is any such record that Kafka holds by now. Later events
+    with these values are taken as usual. If interrupted, it can simply be run again.
+    """
+    values, names = list(values), {"field": quote(column.name), "kind": str(column.kind)}
+
+    def close_the_gate() -> None:
+        registry.pause_writers(db, stream.name)
+        registry.check(db, stream)
+        through = "timestamptz 'infinity'" if column.name == "event_id" else "clock_timestamp()"
+        db.run("bar_values", stream.name, column.name, values, through=through, **names)
+
+    def erase() -> Forgotten:
+        registry.maintain(db, stream)
+        history = quote(stream.history)
+        db.run("stage_erased", history=history)
+        events = db.run("erase_events", values, history=history, **names).rowcount
+        db.run("bar_erased", stream.name)
+        for table in (table for table in stream.totals.values() if not table.over):
+            if column in table.by:
+                db.run(
+                    "erase_rows", values, relation=quote(relations.baseline(table.name)), **names
+                )
+            if events or column in table.by:
+                totals.recompute(db, stream, table)
+        letters = _dead_letters(db, stream, column, values)
+        db.run("dismiss_dead_letters", letters)
+        db.use_indexes()
+        writers = [_refold(db, stream, table, column, values) for table in stream.keyed.values()]
+        for writer, keyed in zip(writers, stream.keyed.values(), strict=True):
+            for over in stream.totals_over(keyed):  # or its rows would still name the erased
+                db.lock(totals.summary_lock(over))
+                totals.roll_up(db, over)
+            writer.finish()
+            if keyed.key.name == column.name:
+                db.run("erase_changes", keyed.name, values)
+        return Forgotten(events, len(letters))
+
+    try:
+        db.transact(close_the_gate)
+    except DataError as error:
+        raise InorderError(
+            f"{column.name} is {column.kind}: {error.diag.message_primary}."
+        ) from None
+    return db.transact(erase)
+
+
+def _refold(
+    db: Database, stream: Stream[Any], table: KeyedTable, column: Column, values: list[str]
+) -> KeyedWriter:
+    key = quote(table.key.name)
+    keys = read(db, [table.key], f"SELECT DISTINCT {key} FROM _erased WHERE {key} IS NOT NULL")
+    if (
+        column.name in table.columns
+        and column.name != "event_id"
+        and not (column.name == "status" and table.machine)
+    ):
+        checkpoints = quote(relations.checkpoints(table.name))
+        names = {"field": quote(column.name), "kind": str(column.kind), "key": key}
+        found = statement("checkpoint_keys", checkpoints=checkpoints, **names)
+        keys = keys.vstack(read(db, [table.key], found, values))
+        db.run("erase_rows", values, relation=checkpoints, **names)
+    writer = KeyedWriter(db, stream, table)
+    for some in keys.iter_slices(_KEYS_AT_ONCE):
+        writer.mend(some)
+    return writer
+
+
+def _dead_letters(
+    db: Database, stream: Stream[Any], column: Column, values: list[str]
+) -> list[int]:
+    """Those whose field has one of the values or, where that cannot be read, that hold one."""
+    spellings = {
+        spelling.encode()
+        for value in values
+        for spelling in (
+            value,
+            json.dumps(value)[1:-1],
+            json.dumps(value, ensure_ascii=False)[1:-1],
+        )
+    }
+    if column.kind is Kind.UUID:
+        spellings |= {
+            case(spelling) for spelling in spellings for case in (bytes.upper, bytes.lower)
+        }
+    word = re.compile(rb"(?<![\w-])(?:%s)(?![\w-])" % b"|".join(map(re.escape, spellings)))
+    source = stream.id if column.name == "event_id" else column.name
+    paths = [[column.name], *([_path(stream, source)] if isinstance(source, str) else [])]
+
+    def mentions(payload: bytes) -> bool:
+        for path in paths:
+            try:
+                return str(reduce(getitem, path, json.loads(payload))).encode() in spellings
+            except (ValueError, LookupError, TypeError, RecursionError):
+                continue
+        return word.search(payload) is not None
+
+    found = db.run("dead_letters_mentioning", stream.name, list(spellings))
+    return [letter for letter, payload in found if mentions(payload)]
+
+
+def _path(stream: Stream[Any], field: str) -> list[Any]:
+    name, *inside = field.split(".")
+    return [*record_path(stream.model, name), *inside]

@@ -1,0 +1,49 @@
+"""When a sink rolls up, and what it leaves on disk."""
+
+from types import SimpleNamespace
+
+from inorder.schemas.bundled import friend_calls
+from inorder.sinks import totals, upkeep
+from tests.support.direct import write_all
+from tests.support.events import call
+from tests.support.pipeline import eventually
+
+DELTAS = "SELECT count(*) FROM _friend_call_counts_deltas"
+
+
+def test_roll_ups_wait_half_a_minute_at_most_for_a_backlog(make_direct, monkeypatch):
+    direct, clock = make_direct(friend_calls), SimpleNamespace(monotonic=lambda: now)
+    monkeypatch.setattr(upkeep, "time", clock)
+    keeper = upkeep.Upkeep(direct.db)
+    write_all(direct.settings, friend_calls, [[call(0, f"f{n}") for n in range(15)]])
+    left = {}
+    for now in (0, 10, 30, 31):
+        keeper.wrote_to(friend_calls, behind=True)
+        keeper.run()
+        left[now] = direct.value(DELTAS)
+    assert left == {0: 15, 10: 15, 30: 15, 31: 0}
+    assert direct.value("SELECT sum(calls) FROM friend_call_counts") == 15
+
+
+def test_roll_ups_resume_once_the_backlog_is_gone(make_direct, monkeypatch):
+    direct, now = make_direct(friend_calls), 0
+    monkeypatch.setattr(upkeep, "time", SimpleNamespace(monotonic=lambda: now))
+    keeper = upkeep.Upkeep(direct.db)
+    direct.apply(friend_calls, [call(0, "f")])
+    keeper.wrote_to(friend_calls, behind=True)
+    keeper.run()
+    assert direct.value(DELTAS) == 1
+    now = 1
+    keeper.run()
+    assert direct.value(DELTAS) == 0
+
+
+def test_the_pages_that_a_backlog_left_are_given_back(make_direct):
+    direct = make_direct(friend_calls)
+    table = friend_calls.totals["friend_call_counts"]
+    size = "SELECT pg_relation_size('_friend_call_counts_deltas')"
+    direct.apply(friend_calls, [call(0, f"{n:0900}") for n in range(1500)])
+    direct.roll_up()
+    assert direct.value(size) > totals.SWOLLEN_BYTES
+    # Other tests' snapshots can keep the drained rows for a while.
+    eventually(lambda: totals.vacuum(direct.db, table) or direct.value(size) == 0)
