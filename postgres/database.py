@@ -15,6 +15,7 @@ from psycopg import errors
 from psycopg.adapt import Dumper
 
 from inorder.broker.clients import SESSION_TIMEOUT_S
+from inorder.postgres.errors import ClashError, NotMigratedError
 from inorder.postgres.statements import literal, quote, statement
 from inorder.postgres.url import parse_database_url
 from inorder.schemas import InorderError, Settings
@@ -38,15 +39,6 @@ _CLASHES = (
 )
 # A restore passes through all of these: it drops keys first and builds them last.
 _MISSING = (errors.UndefinedTable, errors.InvalidSchemaName, errors.InvalidColumnReference)
-
-
-class ClashError(InorderError):
-    """Another transaction was in the way. Nothing was written, and trying again is safe."""
-
-
-class NotMigratedError(InorderError):
-    def __init__(self, what: str) -> None:
-        super().__init__(f"The database lacks {what}; run `inorder migrate`.")
 
 
 @dataclass(frozen=True)

@@ -18,17 +18,17 @@ EXACT = Context(prec=4 * MAX_DECIMAL_DIGITS)
 """Wide enough that no sum of storable numbers is ever rounded."""
 
 
-def aggregate(table: TotalsTable, rows: pl.DataFrame) -> pl.DataFrame:
-    """The deltas that add `rows` to the table."""
+def aggregate(table: TotalsTable, rows: pl.DataFrame, *apart: str) -> pl.DataFrame:
+    """The deltas that add `rows` to the table, for each value of the columns `apart`."""
     starts = _window_starts(table.window) if table.window else []
     cells = (_given(cell).alias(cell.column.name) for cell in table.cells)
-    given = matching(rows, table.where).select(*names(table.by), *starts, *cells)
-    return merge(table, given)
+    given = matching(rows, table.where).select(*apart, *names(table.by), *starts, *cells)
+    return merge(table, given, *apart)
 
 
-def merge(table: TotalsTable, deltas: pl.DataFrame) -> pl.DataFrame:
+def merge(table: TotalsTable, deltas: pl.DataFrame, *apart: str) -> pl.DataFrame:
     """The same contribution in one delta for each group."""
-    group: list[Any] = [*names(table.delta_group)] or [pl.lit(0).alias("_all")]
+    group: list[Any] = [*apart, *names(table.delta_group)] or [pl.lit(0).alias("_all")]
     merged = deltas.group_by(group).agg(map(_merged, table.cells)).drop("_all", strict=False)
     for cell in filter(_needs_python, table.cells):
         with localcontext(EXACT):

@@ -4,14 +4,15 @@ import random
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import reduce
+from itertools import compress
 from typing import Any
 
+import numpy as np
 import polars as pl
 
 from inorder.monitoring.metrics import OUTCOMES, TRANSACTION_SECONDS
 from inorder.postgres.database import Database
 from inorder.processors import lateness
-from inorder.processors.aggregate import aggregate
 from inorder.processors.batches import EVENTS, REJECTS, Batch
 from inorder.schemas import InorderError, Stream
 from inorder.schemas.frames import OFFSET, RECEIVED
@@ -41,7 +42,7 @@ def deliver(
     deliveries: Sequence[Delivery],
     expected: Mapping[int, Offset],
     *,
-    hopeful: bool,
+    optimistic: bool,
     backlog: int = 0,
 ) -> tuple[dict[int, Offset], Outcome]:
     """Apply all of the batches and store the offsets after them, or do neither.
@@ -73,7 +74,7 @@ def deliver(
             if (events := _joined(same, EVENTS)) is not None:
                 partials = _partials(stream, same)
                 total += store(
-                    db, stream, gate, topic_id, events, partials=partials, hopeful=hopeful
+                    db, stream, gate, topic_id, events, partials=partials, optimistic=optimistic
                 )
         counts = total.counts()
         counts["repeated"] += sum(batch.header.repeats for batch in batches)
@@ -116,16 +117,12 @@ def _joined(batches: Iterable[Batch], name: str) -> pl.DataFrame | None:
 
 
 def _partials(stream: Stream[Any], batches: Sequence[Batch]) -> Partials:
-    """Those that came with the events, and our own of the events that came without."""
-    tables = stream.aggregated
-    bare = _joined((b for b in batches if tables and tables[0].name not in b.frames), EVENTS)
-    return {
-        table.name: [
-            *(batch.frames[table.name] for batch in batches if table.name in batch.frames),
-            *([] if bare is None else [aggregate(table, bare)]),
-        ]
-        for table in tables
-    }
+    names = {table.name for table in stream.aggregated}
+    filled = [batch for batch in batches if EVENTS in batch.frames]
+    has_all = [names <= batch.frames.keys() for batch in filled]
+    covered = np.repeat(has_all, [batch.frames[EVENTS].height for batch in filled])
+    deltas = {name: [batch.frames[name] for batch in compress(filled, has_all)] for name in names}
+    return Partials(pl.Series(covered), deltas)
 
 
 def _count(

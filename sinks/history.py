@@ -24,11 +24,11 @@ class Admitted:
 
 
 def admit(
-    db: Database, stream: Stream[Any], gate: Gate, events: pl.DataFrame, *, hopeful: bool
+    db: Database, stream: Stream[Any], gate: Gate, events: pl.DataFrame, *, optimistic: bool
 ) -> Admitted:
     """Store the events that are new, in the order given.
 
-    If `hopeful`, only the IDs of late events are looked for first: a repeat that a processor has
+    If `optimistic`, only the IDs of late events are looked for first: a repeat that a processor has
     let through is late. Either way, the unique index fails the transaction should one of the events
     be there after all.
     """
@@ -39,7 +39,7 @@ def admit(
         refused["pruned"] = events.filter(too_old).with_columns(_reason=pl.lit(reason))
         events = events.filter(~too_old)
     is_new = events["event_id"].is_first_distinct()
-    if (suspects := events.filter(events[LATE]) if hopeful else events).height:
+    if (suspects := events.filter(events[LATE]) if optimistic else events).height:
         is_new &= ~among(events, stored_ids(db, stream, suspects))
     new = events if is_new.all() else events.filter(is_new)
     copy_in(db, stream.history, new, history_columns(stream))

@@ -55,14 +55,14 @@ class KeyedWriter:
             "checkpoints": quote(relations.checkpoints(table.name)),
         }
 
-    def apply(self, events: pl.DataFrame, *, hopeful: bool) -> int:
+    def apply(self, events: pl.DataFrame, *, optimistic: bool) -> int:
         """Bring in events that are new to the history. Returns how many keys needed a repair."""
         table, events = self._table, relevant(self._table, events)
         if events.is_empty():
             return 0
         if self._blind:
             rows = newest_rows(table, events)
-            self._upsert(self._copy_new(rows) if hopeful and rows.height >= MANY_ROWS else rows)
+            self._upsert(self._copy_new(rows) if optimistic and rows.height >= MANY_ROWS else rows)
             return 0
         since = events.group_by(self._key).agg(pl.min("event_time").alias(_SINCE.name))
         since = since.sort(self._key)  # PostgreSQL would sort them for each look-up

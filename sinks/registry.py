@@ -6,7 +6,8 @@ from functools import cache
 from importlib.resources import files
 from typing import Any
 
-from inorder.postgres.database import Database, NotMigratedError
+from inorder.postgres.database import Database
+from inorder.postgres.errors import NotMigratedError
 from inorder.schemas import InorderError, Stream
 from inorder.sinks import relations
 

@@ -14,8 +14,15 @@ from inorder.sinks import history, rejects, totals
 from inorder.sinks.keyed import KeyedWriter
 from inorder.sinks.registry import Gate
 
-Partials = Mapping[str, Sequence[pl.DataFrame]]
-"""By table name, partial aggregates that together cover a frame of events."""
+
+@dataclass(frozen=True)
+class Partials:
+    """What processors have aggregated of a frame of events."""
+
+    covered: pl.Series
+    """Whether each event is in them."""
+    deltas: Mapping[str, Sequence[pl.DataFrame]]
+    """By the name of each table in `Stream.aggregated`."""
 
 
 @dataclass
@@ -45,13 +52,13 @@ def store(
     events: pl.DataFrame,
     *,
     partials: Partials | None = None,
-    hopeful: bool = False,
+    optimistic: bool = False,
 ) -> Outcome:
     """Runs in the caller's transaction, which has entered the stream and should commit next.
 
     History decides which events are new, and everything else is derived from those.
     """
-    admitted = history.admit(db, stream, gate, events, hopeful=hopeful)
+    admitted = history.admit(db, stream, gate, events, optimistic=optimistic)
     new = admitted.new
     outcome = Outcome(applied=new.height, late=int(new[LATE].sum()), refusals=admitted.refused)
     outcome.repeated = events.height - new.height - sum(map(len, admitted.refused.values()))
@@ -63,10 +70,11 @@ def store(
         if partials is None or new.height < events.height:
             totals.add_deltas(db, table, aggregate(table, new))
         else:
-            parts = partials[table.name]
+            parts, rest = list(partials.deltas[table.name]), new.filter(~partials.covered)
+            parts += [aggregate(table, rest)] if rest.height else []
             totals.add_deltas(db, table, merge(table, pl.concat(parts)) if parts[1:] else parts[0])
     writers = [KeyedWriter(db, stream, table) for table in stream.keyed.values()]
-    outcome.repaired = sum(writer.apply(new, hopeful=hopeful) for writer in writers)
+    outcome.repaired = sum(writer.apply(new, optimistic=optimistic) for writer in writers)
     for writer in writers:
         writer.finish()
     return outcome

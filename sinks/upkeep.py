@@ -6,7 +6,8 @@ from contextlib import suppress
 from math import inf
 from typing import Any
 
-from inorder.postgres.database import ClashError, Database, NotMigratedError
+from inorder.postgres.database import Database
+from inorder.postgres.errors import ClashError, NotMigratedError
 from inorder.schemas import Stream
 from inorder.schemas.errors import UnreachableError
 from inorder.schemas.totals import TotalsTable

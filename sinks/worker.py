@@ -14,7 +14,8 @@ from inorder.broker.clients import Cluster
 from inorder.broker.readers import GroupReader, Place, place_of
 from inorder.broker.topics import Topics, TopicWatch
 from inorder.monitoring.health import PULSE
-from inorder.postgres.database import ClashError, Database, NotMigratedError
+from inorder.postgres.database import Database
+from inorder.postgres.errors import ClashError, NotMigratedError
 from inorder.processors import batches
 from inorder.schemas import Settings, Stream
 from inorder.schemas.catalog import load_streams
@@ -178,17 +179,17 @@ class Sink:
         deliveries = self._under_our_declaration(stream, deliveries)
         reached = {delivery.partition: delivery.offset + 1 for delivery in deliveries}
         backlog = sum(max(0, self._reader.known_end((topic, p)) - at) for p, at in reached.items())
-        hopeful = time.monotonic() >= self._careful_until.get(topic, 0)
+        optimistic = time.monotonic() >= self._careful_until.get(topic, 0)
         try:
             moved, outcome = deliver(
-                self._db, stream, deliveries, offsets, hopeful=hopeful, backlog=backlog
+                self._db, stream, deliveries, offsets, optimistic=optimistic, backlog=backlog
             )
         except ClashError:
             self._careful_until[topic] = time.monotonic() + CAREFUL_S
             moved, outcome = deliver(
-                self._db, stream, deliveries, offsets, hopeful=False, backlog=backlog
+                self._db, stream, deliveries, offsets, optimistic=False, backlog=backlog
             )
-        if outcome.repeated and not hopeful:
+        if outcome.repeated and not optimistic:
             self._careful_until[topic] = time.monotonic() + CAREFUL_S
         offsets.update(moved)
         for partition, at in reached.items():

@@ -8,7 +8,8 @@ from datetime import UTC, datetime, timedelta
 
 from inorder.operations.audit import audit
 from inorder.operations.migrate import migrate_database
-from inorder.postgres.database import ClashError, Database
+from inorder.postgres.database import Database
+from inorder.postgres.errors import ClashError
 from inorder.processors import batches
 from inorder.processors.core import Fetch, Processor
 from inorder.processors.decode import Decoder
@@ -99,9 +100,9 @@ class Direct(Tables):
             numbered = enumerate(outputs, offsets[0].next_offset)
             deliveries = [Delivery(0, at, batches.decode(output.value)) for at, output in numbered]
             try:
-                deliver(self.db, stream, deliveries, offsets, hopeful=True)
+                deliver(self.db, stream, deliveries, offsets, optimistic=True)
             except ClashError:
-                deliver(self.db, stream, deliveries, offsets, hopeful=False)
+                deliver(self.db, stream, deliveries, offsets, optimistic=False)
 
 
 def write(db, stream, events):
