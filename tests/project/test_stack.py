@@ -1,12 +1,9 @@
 """The local stack: its child processes, its installer, its servers and `inorder up`."""
 
-import json
 import signal
 import socket
 import stat
-import uuid
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
 from urllib.request import urlopen
 
 import psutil
@@ -23,16 +20,10 @@ from inorder.stack.install import InstallError, install_once
 from inorder.stack.kafka import SILENT, KafkaExtras
 from inorder.stack.process import Process, ProcessError
 from inorder.stack.services import local_services
-from inorder.stack.workers import Restarter, command_process
+from inorder.stack.workers import Restarter
 from tests.support.pipeline import eventually
-from tests.support.services import provide_services, skip_if_not_fetched
-
-
-def is_alive(process):
-    try:
-        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
-    except psutil.NoSuchProcess:
-        return False
+from tests.support.services import provide_services
+from tests.support.up import inorder, is_alive, require_kafka, reserve, running_up
 
 
 def shell(script, log, *arguments):
@@ -60,15 +51,6 @@ def read(bootstrap, topic, count):
     with Consumer({"bootstrap.servers": bootstrap, "group.id": "reader", **SILENT}) as consumer:
         consumer.assign([TopicPartition(topic, 0, 0)])
         return [message.value() for message in consumer.consume(count, timeout=30)]
-
-
-@pytest.fixture(scope="module")
-def _kafka_installed():
-    with skip_if_not_fetched():
-        install.kafka_jars(install.cache_folder())
-
-
-needs_kafka = pytest.mark.usefixtures("_kafka_installed")
 
 
 class TestProcess:
@@ -168,8 +150,8 @@ class TestFolder:
 
 
 class TestServices:
-    @needs_kafka
     def test_servers_are_private_and_keep_their_data_through_a_crash(self, tmp_path):
+        require_kafka()
         home = tmp_path / "home"
         home.mkdir(mode=0o700)
         folder = home / "my stack, é"
@@ -217,8 +199,8 @@ class TestServices:
         assert not any(map(is_alive, servers))
         assert all(map(is_private, [home, folder, folder / "postgres.password"]))
 
-    @needs_kafka
     def test_three_brokers_survive_the_loss_of_the_leader(self, tmp_path):
+        require_kafka()
         with local_services(tmp_path, brokers=3) as services:
             create_topic(services.kafka, "kept")
             send(services.kafka, "kept", b"before")
@@ -251,45 +233,7 @@ class TestServices:
         assert "in-memory stand-in" in capsys.readouterr().err
 
 
-@contextmanager
-def running_up(cwd):
-    """A ready `inorder up` in its default folder."""
-    up = inorder(cwd, "up")
-    up.env["INORDER_METRICS_PORT"] = str(port_for(cwd, "a port that only one worker could have"))
-    up.start()
-    try:
-        up.wait_until(lambda: "Ready." in up.tail())
-        yield up
-    finally:
-        up.stop()
-
-
-def inorder(cwd, *arguments):
-    process = command_process(" ".join(arguments), {}, cwd / f"{uuid.uuid4()}.log")
-    process.cwd = cwd
-    process.env = {
-        name: value
-        for name, value in process.env.items()
-        if name == "INORDER_CACHE" or not name.startswith("INORDER_")
-    }
-    return process
-
-
-def worker_of(up, command):
-    for child in psutil.Process(up.pid).children():
-        if is_alive(child) and child.cmdline()[-1:] == [command]:
-            return child
-    return None
-
-
-def reserve(cwd, action, event_time):
-    event = {"reservation_id": "1", "user_id": "Shiro", "action": action, "event_time": event_time}
-    (cwd / "events.jsonl").write_text(json.dumps(event) + "\n")
-    inorder(cwd, "publish", "reservations", "events.jsonl").run()
-
-
-@needs_kafka
-def test_up_runs_the_pipeline_and_survives_being_killed(tmp_path):
+def test_up_runs_the_pipeline_restarts_a_worker_and_leaves_nothing_when_killed(tmp_path):
     env_file = tmp_path / ".inorder" / "env"
     with running_up(tmp_path) as up:
         settings = dotenv_values(env_file)
@@ -299,28 +243,14 @@ def test_up_runs_the_pipeline_and_survives_being_killed(tmp_path):
         with pytest.raises(ProcessError, match="already running"):
             inorder(tmp_path, "up").run()
         assert env_file.exists()
-        reserve(tmp_path, "cancel", "2024-01-01T00:02:00Z")
-        descendants = psutil.Process(up.pid).children(recursive=True)
-        up.send_signal(signal.SIGKILL)
-        eventually(lambda: not any(map(is_alive, descendants)))
 
-    stale = env_file.stat().st_mtime_ns
-    with running_up(tmp_path) as up:
-        assert env_file.stat().st_mtime_ns > stale
-        assert dotenv_values(env_file) == settings
-        worker_of(up, "sink").kill()
-        reserve(tmp_path, "register", "2024-01-01T00:01:00Z")
+        children = psutil.Process(up.pid).children()
+        next(child for child in children if child.cmdline()[-1:] == ["sink"]).kill()
+        reserve(settings, "cancel", "2024-01-01T00:02:00Z")
         inorder(tmp_path, "wait", "--timeout", "90").run()
         assert "inorder sink was killed by signal 9" in up.log.read_text()
         assert up.log.read_text().count("It will be started again.") == 1
-        with psycopg.connect(settings["INORDER_DATABASE"]) as connection:
-            rows = connection.execute(
-                "SELECT status, (SELECT count(*) FROM inorder.reservations_history)"
-                " FROM inorder.reservations"
-            )
-            assert rows.fetchall() == [("cancelled", 2)]
+
         descendants = psutil.Process(up.pid).children(recursive=True)
-        up.send_signal(signal.SIGINT)
-        assert up.wait(60) == 0
-        assert not any(map(is_alive, descendants))
-        assert not env_file.exists()
+        up.send_signal(signal.SIGKILL)
+        eventually(lambda: not any(map(is_alive, descendants)))
