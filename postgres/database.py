@@ -1,4 +1,4 @@
-"""A connection, its transactions and locks, and what its errors mean.
+"""A connection, its transactions and its locks.
 
 No state outlives a transaction, so PgBouncer in transaction mode works.
 """
@@ -6,19 +6,19 @@ No state outlives a transaction, so PgBouncer in transaction mode works.
 import random
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import Any, Literal, Self, TypeVar
 
 import psycopg
-from psycopg import errors
 from psycopg.adapt import Dumper
+from psycopg.pq import TransactionStatus
 
-from inorder.broker.clients import SESSION_TIMEOUT_S
-from inorder.postgres.errors import ClashError, NotMigratedError
+from inorder.postgres.errors import ClashError, explain
+from inorder.postgres.keepalive import KEEP_ALIVE, SILENCE_S
 from inorder.postgres.statements import literal, quote, statement
 from inorder.postgres.url import parse_database_url
-from inorder.schemas import InorderError, Settings
+from inorder.schemas import Settings
 from inorder.schemas.errors import UnreachableError
 
 T = TypeVar("T")
@@ -31,14 +31,7 @@ _CONNECTION_DEFAULTS = {
     "tcp_user_timeout": 30_000,
     "fallback_application_name": "inorder",
 }
-_CLASHES = (
-    errors.DeadlockDetected,
-    errors.LockNotAvailable,
-    errors.SerializationFailure,
-    errors.UniqueViolation,
-)
-# A restore passes through all of these: it drops keys first and builds them last.
-_MISSING = (errors.UndefinedTable, errors.InvalidSchemaName, errors.InvalidColumnReference)
+_SECOND_LOOK_S = 0.5
 
 
 @dataclass(frozen=True)
@@ -63,6 +56,8 @@ class Database:
 
     def __init__(self, settings: Settings, role: Literal["sink", "command"] = "command") -> None:
         self.namespace = settings.namespace
+        self.id = random.getrandbits(31)
+        """Marks rows that only this connection updates, so that it never waits for them."""
         self._parameters = {
             **_CONNECTION_DEFAULTS,
             **parse_database_url(settings.database),
@@ -73,6 +68,7 @@ class Database:
             "transaction_settings",
             schema=quote(settings.namespace),
             application=literal(f"inorder {role} {settings.namespace}"),
+            silence=literal(f"{SILENCE_S}s"),
         )
 
     def __enter__(self) -> Self:
@@ -95,15 +91,27 @@ class Database:
 
     def close(self) -> None:
         if self._connection:
+            KEEP_ALIVE.discard(self._connection)
             self._connection.close()
 
     @contextmanager
     def transaction(self, *, snapshot: bool = False) -> Iterator[None]:
-        """Commit the block, or none of it. With `snapshot`, all its reads see one moment."""
-        level = "REPEATABLE READ" if snapshot else "READ COMMITTED"
-        with self.explaining(), self.connection.transaction():
-            self.execute(f"SET TRANSACTION ISOLATION LEVEL {level}; {self._setup}")
-            yield
+        """Commit the block, or none of it. With `snapshot`, all its reads see one moment.
+
+        Inside another transaction, it is a savepoint.
+        """
+        with self.explaining():
+            if self._status in (TransactionStatus.INTRANS, TransactionStatus.INERROR):
+                with self.connection.transaction():
+                    yield
+                return
+            try:
+                self._begin("REPEATABLE READ" if snapshot else "READ COMMITTED")
+                yield
+                assert self._connection
+                self._connection.commit()
+            finally:
+                self._end()
 
     def transact(self, work: Callable[[], T]) -> T:
         """Run `work` in a transaction, again and again while others are in its way."""
@@ -113,7 +121,7 @@ class Database:
                     return work()
             except ClashError as error:
                 clash = error
-                self.evict_frozen_sinks()
+                self.end_frozen_transactions()
                 time.sleep(random.uniform(0, 0.1))
         raise clash
 
@@ -143,42 +151,68 @@ class Database:
         """Plan this transaction's look-ups by index: statistics lag behind a growing table."""
         self.run("use_indexes")
 
-    def evict_frozen_sinks(self) -> int:
-        """End the transactions of this pipeline's sinks that have stopped talking mid-way.
+    def end_frozen_transactions(self) -> int:
+        """End those of this pipeline's connections whose client has stopped in mid-statement.
 
-        No server timeout reaches a client that froze inside a COPY, and its locks hold up the
-        sink that has taken over its partitions.
+        The server ends the ones that stop between statements, but none of its timeouts reaches a
+        client that froze inside a COPY or while it received rows.
         """
+
+        def frozen() -> set[tuple[Any, ...]]:
+            with self.transaction():
+                return set(self.run("waiting_for_client", self.namespace, SILENCE_S))
+
+        if not (suspects := frozen()):
+            return 0
+        time.sleep(_SECOND_LOOK_S)
+        pids = [pid for pid, *_ in suspects & frozen()]
         with self.transaction():
-            sinks = f"inorder sink {self.namespace}"
-            return int(self.value("evict_frozen", sinks, SESSION_TIMEOUT_S))
+            return int(self.value("terminate", pids))
+
+    def lock_holders(self) -> list[str]:
+        """The sessions that have held locks on this pipeline's tables for some seconds."""
+        with self.transaction():
+            return [holder for (holder,) in self.run("lock_holders", self.namespace)]
 
     @contextmanager
     def explaining(self) -> Iterator[None]:
-        """Turn psycopg's errors into ours, by the response that each calls for."""
+        """Turn psycopg's errors into ours."""
         try:
             yield
-        except _CLASHES as error:
-            raise ClashError(f"Another transaction is in the way: {_brief(error)}.") from None
-        except _MISSING:
-            raise NotMigratedError(f"tables in the schema {self.namespace}") from None
-        except (errors.InsufficientPrivilege, errors.ProgramLimitExceeded) as error:
-            raise InorderError(f"PostgreSQL refused a statement: {_brief(error)}.") from None
-        except (psycopg.OperationalError, errors.ReadOnlySqlTransaction) as error:
-            self.close()
-            raise explain_outage(error) from None
+        except psycopg.Error as error:
+            explained = explain(error, self.namespace)
+            if isinstance(explained, UnreachableError):
+                self.close()  # after a failover, a new connection finds the new primary
+            raise explained from None
 
+    @property
+    def _status(self) -> int:
+        is_open = self._connection and not self._connection.closed
+        return self.connection.pgconn.transaction_status if is_open else TransactionStatus.UNKNOWN
 
-def explain_outage(error: psycopg.Error) -> InorderError:
-    text = _brief(error)
-    if any(sign in text for sign in ("authentication failed", "no password", "pg_hba.conf")):
-        return InorderError(f"PostgreSQL refused us ({text}); check INORDER_DATABASE.")
-    return UnreachableError(
-        f"PostgreSQL does not answer ({text}); check INORDER_DATABASE, "
-        "or start one with `inorder up`."
-    )
+    def _begin(self, level: str) -> None:
+        """In one round trip. A connection that the server closed while it was idle is replaced."""
 
+        def begin() -> None:
+            connection = self.connection
+            unlimited = statement("no_transaction_timeout")
+            extra = unlimited if connection.info.server_version >= 170_000 else ""
+            connection.execute(f"BEGIN ISOLATION LEVEL {level}; {self._setup}; {extra}".encode())
+            KEEP_ALIVE.add(connection)
 
-def _brief(error: psycopg.Error) -> str:
-    first_line = error.diag.message_primary or str(error).partition("\n")[0]
-    return " ".join(first_line.removeprefix("connection failed: ").split())
+        was_open = self._status == TransactionStatus.IDLE
+        try:
+            begin()
+        except psycopg.Error:
+            if not (was_open and self._status == TransactionStatus.UNKNOWN):
+                raise
+            begin()
+
+    def _end(self) -> None:
+        """Roll back whatever is still open, or else drop the connection."""
+        if self._connection:
+            KEEP_ALIVE.discard(self._connection)
+            with suppress(psycopg.Error):
+                self._connection.rollback()
+            if self._status != TransactionStatus.IDLE:
+                self.close()

@@ -6,15 +6,13 @@ from importlib.resources import files
 from typing import Any
 
 import psycopg
-from psycopg import errors
 
+from inorder.postgres.errors import NotMigratedError, explain
 from inorder.postgres.url import parse_database_url
-from inorder.schemas.errors import InorderError, UnreachableError
+from inorder.schemas.errors import InorderError
 
 INSTALL_SQL = files("inorder.producers").joinpath("install.sql").read_text()
 """For an application's own migrations, in place of `install`."""
-
-_REFUSALS = ("authentication failed", "does not exist", "pg_hba.conf", "no password supplied")
 
 
 def install(database: str) -> None:
@@ -31,18 +29,13 @@ def connect(database: str) -> Iterator[psycopg.Connection[Any]]:
         with psycopg.connect(**parameters, autocommit=True, prepare_threshold=None) as connection:
             connection.isolation_level = psycopg.IsolationLevel.READ_COMMITTED
             yield connection
-    except (errors.UndefinedTable, errors.InvalidSchemaName):
-        raise InorderError(
-            "This database has no inorder_app tables; run `inorder relay --install` on it."
-        ) from None
     except psycopg.Error as error:
-        cause = str(error).partition("\n")[0]
-        passing = psycopg.OperationalError | errors.IdleInTransactionSessionTimeout
-        if isinstance(error, passing) and not any(text in cause for text in _REFUSALS):
-            raise UnreachableError(
-                f"PostgreSQL does not answer ({cause}); check its URL."
-            ) from None
-        raise InorderError(f"PostgreSQL refused us ({cause}); check the URL and grants.") from None
+        explained = explain(error, "inorder_app", "its URL")
+        if isinstance(explained, NotMigratedError):
+            explained = InorderError(
+                "This database has no inorder_app tables; run `inorder relay --install` on it."
+            )
+        raise explained from None
 
 
 def draw(database: str, query: bytes, parameters: dict[str, Any]) -> tuple[Any, ...] | None:

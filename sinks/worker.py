@@ -121,7 +121,7 @@ class Sink:
         """Between transactions, so that a sink can never take itself for frozen."""
         if time.monotonic() >= self._evict_due:
             self._evict_due = time.monotonic() + EVICT_S
-            if evicted := self._db.evict_frozen_sinks():
+            if evicted := self._db.end_frozen_transactions():
                 log.warning("Ended %d transactions of sinks that had stopped answering.", evicted)
 
     def _confirm_offsets(self) -> None:
