@@ -16,7 +16,7 @@ from confluent_kafka import (
     TopicCollection,
     TopicPartition,
 )
-from confluent_kafka.admin import NewTopic, OffsetSpec
+from confluent_kafka.admin import ConfigResource, NewTopic, OffsetSpec, ResourceType
 
 from inorder.broker.clients import Cluster
 from inorder.schemas.errors import InorderError, UnreachableError
@@ -28,6 +28,8 @@ SETTLE_S = 30
 WATCH_INTERVAL_S = 3
 REPLICAS = 3
 
+_CLUSTER_DEFAULT = -1
+_FORBIDDEN = KafkaError.TOPIC_AUTHORIZATION_FAILED, KafkaError.CLUSTER_AUTHORIZATION_FAILED
 _GROUP_IN_USE = (KafkaError.UNKNOWN_MEMBER_ID, KafkaError.REBALANCE_IN_PROGRESS)
 
 T = TypeVar("T")
@@ -73,14 +75,17 @@ class Topics:
         ]
         return asked
 
+    def config(self, name: str) -> dict[str, str] | None:
+        """A topic's settings, or None if this user may not read them."""
+        return self._config(ConfigResource(ResourceType.TOPIC, name))
+
     def ensure(self, name: str, partitions: int, config: Mapping[str, str]) -> Topic:
-        """The topic, created if absent, with three replicas where there are three brokers."""
+        """The topic, created if absent."""
         try:
             return self.find(name)
         except MissingTopicError:
-            described = self.admin.describe_cluster(request_timeout=REQUEST_TIMEOUT_S)
-        replicas = min(REPLICAS, len(self.result(described).nodes))
-        config = {"min.insync.replicas": str(max(1, replicas - 1)), **config}
+            replicas, durability = self._replication()
+        config = {**durability, **config}
         new = NewTopic(name, partitions, replicas, config=config)
         created = self.admin.create_topics([new], request_timeout=SETTLE_S)[name]
         if _code(created) in (KafkaError.TOPIC_AUTHORIZATION_FAILED, KafkaError.POLICY_VIOLATION):
@@ -135,6 +140,27 @@ class Topics:
         except KafkaException as error:
             self.cluster.check()
             raise self.cluster.explain(error.args[0]) from None
+
+    def _replication(self) -> tuple[int, dict[str, str]]:
+        """Three replicas where three brokers run, and never fewer than the cluster's default."""
+        brokers = self.result(self.admin.describe_cluster(request_timeout=REQUEST_TIMEOUT_S)).nodes
+        defaults = self._config(ConfigResource(ResourceType.BROKER, str(brokers[0].id)))
+        if not (defaults and defaults.get("default.replication.factor")):
+            return _CLUSTER_DEFAULT, {}
+        replicas = max(int(defaults["default.replication.factor"]), min(REPLICAS, len(brokers)))
+        in_sync = max(int(defaults["min.insync.replicas"]), min(replicas, REPLICAS) - 1)
+        return replicas, {"min.insync.replicas": str(in_sync)}
+
+    def _config(self, resource: ConfigResource) -> dict[str, str] | None:
+        def ask() -> dict[str, str] | None:
+            asked = self.admin.describe_configs([resource], request_timeout=REQUEST_TIMEOUT_S)
+            if _code(asked[resource]) == KafkaError.UNKNOWN_TOPIC_OR_PART:
+                raise MissingTopicError(resource.name)
+            if _code(asked[resource]) in _FORBIDDEN:
+                return None
+            return {key: entry.value for key, entry in self.result(asked[resource]).items()}
+
+        return None if self.in_memory else _patiently(ask)
 
     def _as_group(
         self,

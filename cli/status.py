@@ -110,11 +110,15 @@ def _print_json(report: "Report", period: timedelta) -> None:
 
 
 def _print_text(report: "Report", period: timedelta) -> None:
+    from inorder.monitoring.terminal import plain
+
     for found, lateness in report:
         verdict, colour = _verdict(found)
         click.echo(f"{click.style(found.stream, bold=True)}: {click.style(verdict, colour)}")
         for problem in found.problems:
-            click.secho(f"  ! {problem}", fg="red")
+            click.secho(f"  ! {plain(problem)}", fg="red")
+        for notice in found.notices:
+            click.secho(f"  * {plain(notice)}", fg="yellow")
         for label, text in (*_facts(found, period), *_advice(found, lateness)):
             click.echo(f"  {click.style(label.ljust(12), dim=True)}{text}")
         click.echo()

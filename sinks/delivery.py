@@ -1,6 +1,5 @@
 """The sink's transaction: a stream's batches, and the offsets that they bring it to."""
 
-import random
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import reduce
@@ -16,11 +15,9 @@ from inorder.processors import lateness
 from inorder.processors.batches import EVENTS, REJECTS, Batch
 from inorder.schemas import InorderError, Stream
 from inorder.schemas.frames import OFFSET, RECEIVED
-from inorder.sinks import progress, registry, rejects
+from inorder.sinks import activity, progress, registry, rejects
 from inorder.sinks.progress import Offset, Position
 from inorder.sinks.store import Outcome, Partials, store
-
-_LANE = random.getrandbits(31)  # this sink's own rows of `_activity`, which no other waits for
 
 
 class MovedError(InorderError):
@@ -78,8 +75,7 @@ def deliver(
                 )
         counts = total.counts()
         counts["repeated"] += sum(batch.header.repeats for batch in batches)
-        if any(counts.values()) or any(batch.header.lateness for batch in batches):
-            _count(db, stream, batches, counts, backlog)
+        _count(db, stream, batches, counts, backlog)
     for outcome, count in counts.items():
         OUTCOMES.labels(stream.name, outcome).inc(count)
     return moved, total
@@ -135,4 +131,4 @@ def _count(
     received: list[Any] = [b.frames[EVENTS][RECEIVED].min() for b in batches if EVENTS in b.frames]
     oldest = min(filter(None, received), default=None)
     histogram = lateness.added(*(batch.header.lateness for batch in batches))
-    db.run("count_activity", stream.name, _LANE, *counts.values(), backlog, oldest, histogram)
+    activity.count(db, stream, counts, backlog=backlog, oldest=oldest, lateness=histogram)

@@ -30,27 +30,6 @@ SET topic_id = excluded.topic_id, start_offset = excluded.start_offset,
     position = excluded.position, watermark = excluded.watermark,
     advanced_at = CASE WHEN excluded.position = stored.position THEN stored.advanced_at ELSE now() END;
 
--- name: count_activity
-INSERT INTO _activity AS stored
-VALUES (
-    $1, date_bin('10 seconds', now(), 'epoch'), $2, $3, $4, $5, $6, $7, $8,
-    clock_timestamp() - $9::timestamptz, $10::bigint[]
-)
-ON CONFLICT (stream, at, lane) DO UPDATE
-SET applied = stored.applied + excluded.applied,
-    late = stored.late + excluded.late,
-    repeated = stored.repeated + excluded.repeated,
-    repaired = stored.repaired + excluded.repaired,
-    dead = stored.dead + excluded.dead,
-    backlog = excluded.backlog,
-    delay = greatest(stored.delay, excluded.delay),
-    lateness = ARRAY(
-        SELECT coalesce(a, 0) + coalesce(b, 0) FROM unnest(stored.lateness, excluded.lateness) AS _ (a, b)
-    );
-
--- name: expire_activity
-DELETE FROM _activity WHERE stream = $1 AND at < now() - interval '1 day';
-
 -- name: all_positions
 SELECT stream, topic_id, partition, position FROM _positions;
 

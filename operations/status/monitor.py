@@ -13,7 +13,7 @@ from inorder.operations.status.members import MembersApart, members
 from inorder.postgres.database import Database
 from inorder.postgres.statements import quote
 from inorder.schemas import Settings, Stream
-from inorder.sinks import progress, registry, upkeep
+from inorder.sinks import activity, progress, registry, upkeep
 from inorder.sinks.worker import sink_group
 
 PATIENCE = timedelta(seconds=60)
@@ -45,6 +45,8 @@ class Stored:
     dead_letters: int
     anomalies: int
     unrolled_deltas: int
+    notices: list[str]
+    """What deserves a look, though nothing is stuck."""
 
     @property
     def staleness(self) -> timedelta | None:
@@ -134,4 +136,5 @@ def _stored(db: Database, stream: Stream[Any], period: timedelta) -> Stored:
     )
     ((*counts,),) = db.run("activity_counts", stream.name, period)
     unrolled = min(MOST_COUNTED, sum(count_rows(db, name) for name in upkeep.queues(stream)))
-    return Stored(at, through, rate, Counts(*counts), dead_letters, anomalies, unrolled)
+    notices = activity.notices(db, stream)
+    return Stored(at, through, rate, Counts(*counts), dead_letters, anomalies, unrolled, notices)

@@ -1,0 +1,24 @@
+"""Compaction removes records and leaves no trace in the offsets, so only the settings show it."""
+
+from contextlib import suppress
+from typing import Any
+
+from inorder.broker.topics import MissingTopicError, Topics
+from inorder.schemas import Stream
+
+
+def compaction_problems(topics: Topics, stream: Stream[Any]) -> list[str]:
+    """A clause for each existing topic of the stream whose compaction would lose events."""
+    namespace = topics.cluster.settings.namespace
+    names = [stream.ordered_topic(namespace)]
+    if not getattr(stream, "needs_only_last_records", False):
+        names.insert(0, stream.source_topic(namespace))
+    problems = []
+    for name in names:
+        with suppress(MissingTopicError):
+            if "compact" in (topics.config(name) or {}).get("cleanup.policy", ""):
+                problems.append(
+                    f"the topic {name} is compacted, so Kafka may remove events before they are "
+                    "read; set its cleanup.policy to delete"
+                )
+    return problems
