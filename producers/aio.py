@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, Self
 
 from confluent_kafka import KafkaError
 
-from inorder.producers.link import Link, undelivered
+from inorder.producers.connection import Connection, undelivered
 from inorder.producers.records import Outgoing
 from inorder.producers.timeline import After, Timeline
 from inorder.schemas.settings import Settings
@@ -41,9 +41,9 @@ class AsyncProducer:
         self._settings = settings or Settings.load()
         self._timeout_s = timeout.total_seconds()
         self._timeline = Timeline()
-        self._link: Link | None = None
+        self._connection: Connection | None = None
         self._lookups: dict[Stream[Any], asyncio.Task[str]] = {}
-        self._pump: asyncio.Task[None] | None = None
+        self._poller: asyncio.Task[None] | None = None
 
     async def send(
         self, stream: Stream[E], event: E | Mapping[str, Any], *, after: After = None
@@ -58,28 +58,33 @@ class AsyncProducer:
 
         After an error or a cancellation, Kafka may hold any of them.
         """
-        link, batch = self._connect(), _Batch(len(records))
+        connection, batch = self._connect(), _Batch(len(records))
         try:
             async with asyncio.timeout(self._timeout_s):
-                topic = link.topics.get(stream) or await self._find_topic(link, stream)
+                topic = connection.topics.get(stream) or await self._find_topic(connection, stream)
                 for index, record in enumerate(records):
-                    while not link.offer(topic, record, partial(batch.report, index)):
-                        self._keep_polling(link)
+                    while connection.enqueue(topic, [record], partial(batch.report, index)):
+                        self._keep_polling(connection)
                         await asyncio.sleep(10 * POLL_EVERY_S)
-                self._keep_polling(link)
+                self._keep_polling(connection)
                 await batch.done.wait()
         except TimeoutError:
             batch.error = batch.error or _TIMED_OUT
         if batch.error:
             lost = [(stream, r) for r, got in zip(records, batch.receipts, strict=True) if not got]
-            raise undelivered(link.explain(batch.error, stream), lost)
+            raise undelivered(connection.explain(batch.error, stream), lost)
         return batch.receipts
 
     async def close(self) -> None:
         """Let the sends under way finish, and disconnect. A later send connects again."""
-        link, self._link = self._link, None
-        if link and link.pid == os.getpid() and self._pump and not self._pump.done():
-            await asyncio.wait([self._pump], timeout=self._timeout_s)
+        connection, self._connection = self._connection, None
+        if (
+            connection
+            and connection.pid == os.getpid()
+            and self._poller
+            and not self._poller.done()
+        ):
+            await asyncio.wait([self._poller], timeout=self._timeout_s)
 
     async def __aenter__(self) -> Self:
         return self
@@ -87,24 +92,24 @@ class AsyncProducer:
     async def __aexit__(self, *_: object) -> None:
         await self.close()
 
-    def _connect(self) -> Link:
-        if self._link is None or self._link.spent:
-            self._link = Link(self._settings, self._timeout_s, {"linger.ms": 1})
-            self._lookups, self._pump = {}, None
-        return self._link
+    def _connect(self) -> Connection:
+        if self._connection is None or self._connection.broken:
+            self._connection = Connection(self._settings, self._timeout_s, {"linger.ms": 1})
+            self._lookups, self._poller = {}, None
+        return self._connection
 
-    async def _find_topic(self, link: Link, stream: Stream[Any]) -> str:
+    async def _find_topic(self, connection: Connection, stream: Stream[Any]) -> str:
         lookup = self._lookups.get(stream)
         if lookup is None or lookup.done():
-            lookup = asyncio.create_task(asyncio.to_thread(link.find_topic, stream))
+            lookup = asyncio.create_task(asyncio.to_thread(connection.find_topic, stream))
             # Its error is for the sends that wait on it, and they may all have timed out.
             lookup.add_done_callback(lambda task: task.cancelled() or task.exception())
             self._lookups[stream] = lookup
         return await asyncio.shield(lookup)
 
-    def _keep_polling(self, link: Link) -> None:
-        if self._pump is None or self._pump.done():
-            self._pump = asyncio.create_task(_poll_until_empty(link))
+    def _keep_polling(self, connection: Connection) -> None:
+        if self._poller is None or self._poller.done():
+            self._poller = asyncio.create_task(_poll_until_empty(connection))
 
 
 class _Batch:
@@ -128,8 +133,8 @@ class _Batch:
             self._loop.call_soon_threadsafe(self.done.set)  # a topic lookup polls too
 
 
-async def _poll_until_empty(link: Link) -> None:
+async def _poll_until_empty(connection: Connection) -> None:
     # On the loop, because a polling thread would queue for the GIL once for every record.
-    while len(link.client):
+    while len(connection.client):
         await asyncio.sleep(POLL_EVERY_S)
-        link.client.poll(0)
+        connection.client.poll(0)

@@ -11,7 +11,7 @@ from typing import Any, Self
 
 from confluent_kafka import KafkaError, Message
 
-from inorder.producers.link import DeliveryError, Link, Report, undelivered
+from inorder.producers.connection import Connection, DeliveryError, Report, undelivered
 from inorder.producers.records import Outgoing
 from inorder.producers.timeline import After, Timeline
 from inorder.schemas.settings import Settings
@@ -66,7 +66,7 @@ class Producer:
     def send_records(self, stream: Stream[Any], records: Iterable[Outgoing]) -> None:
         """Queue ready records in order, unchecked."""
         session = self._session
-        if session is None or session.link.spent:
+        if session is None or session.connection.broken:
             session = self._connect()
         session.send(stream, records)
 
@@ -95,7 +95,7 @@ class Producer:
     def _connect(self) -> "_Session":
         # No lock, which a fork could copy while it is held: `setdefault` picks one winner.
         session = self._sessions.get(os.getpid())
-        if session and session.link.spent:
+        if session and session.connection.broken:
             self.close()
             session = None
         if session is None:
@@ -116,7 +116,7 @@ class _Session:
     """What one process has sent through a `Producer`, and what of it failed."""
 
     def __init__(self, settings: Settings, timeout_s: float) -> None:
-        self.link = Link(settings, timeout_s, {"delivery.report.only.error": True})
+        self.connection = Connection(settings, timeout_s, {"delivery.report.only.error": True})
         self._timeout_s = timeout_s
         self._mine = _PerThread()
         self._unreported: list[Failure] = []
@@ -127,14 +127,15 @@ class _Session:
         self.at_exit = Finalize(None, self._flush_at_exit, exitpriority=0)
 
     def send(self, stream: Stream[Any], records: Iterable[Outgoing]) -> None:
-        link = self.link
-        topic = link.topics.get(stream) or link.find_topic(stream)
+        connection = self.connection
+        topic = connection.topics.get(stream) or connection.find_topic(stream)
         report = self._mine.reports.get(stream) or self._reporter(stream)
         if self._flushing.locked():
             with self._flushing:  # or busy threads could keep a flush waiting for ever
                 pass
-        for record in records:
-            while not link.offer(topic, record, report):
+        pending = iter(records)
+        while waiting := connection.enqueue(topic, pending, report):
+            while connection.enqueue(topic, [waiting], report):
                 self._poll(0.01)
         if self.closed:  # by another thread, whose flush may have missed these
             self.flush()
@@ -143,27 +144,29 @@ class _Session:
 
     def flush(self) -> None:
         with self._flushing:
-            if self.link.client.flush(self._timeout_s + 2):
-                self.link.abandon()
+            if self.connection.client.flush(self._timeout_s + 2):
+                self.connection.purge()
             failures = {id(f): f for f in (*_drain(self._unreported), *_drain(self._mine.failures))}
         if failures:
             stream, _, error = next(iter(failures.values()))
-            raise undelivered(self.link.explain(error, stream), [f[:2] for f in failures.values()])
+            raise undelivered(
+                self.connection.explain(error, stream), [f[:2] for f in failures.values()]
+            )
 
     def _poll(self, timeout_s: float) -> None:
-        self.link.client.poll(timeout_s)
+        self.connection.client.poll(timeout_s)
         self._poll_at = time.monotonic() + POLL_EVERY_S
         if max(len(self._mine.failures), len(self._unreported)) >= MAX_FAILURES:
             self.flush()
 
     def _reporter(self, stream: Stream[Any]) -> Report:
         # `report` must not hold `self`: in a cycle, the client would outlive `close`.
-        link, mine, unreported = self.link, self._mine.failures, self._unreported
+        connection, mine, unreported = self.connection, self._mine.failures, self._unreported
 
         def report(error: KafkaError | None, message: Message) -> None:
             if error:
                 if not unreported:
-                    log.error("An event was not delivered: %s", link.explain(error, stream))
+                    log.error("An event was not delivered: %s", connection.explain(error, stream))
                 # A report has no headers. `stamped` keeps a resent event from being a conflict.
                 failure = stream, Outgoing(message.value() or b"", message.key(), True), error
                 mine.append(failure)

@@ -1,9 +1,10 @@
 """One process's connection to Kafka, which both clients send through."""
 
-import ctypes
+import atexit
+import gc
 import os
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 from confluent_kafka import KafkaError, KafkaException, Message
@@ -23,6 +24,7 @@ Report = Callable[[KafkaError | None, Message], None]
 _STAMPED: Any = [(STAMPED_HEADER, b"")]
 _OUTAGES = {KafkaError._MSG_TIMED_OUT, KafkaError._PURGE_QUEUE, KafkaError._PURGE_INFLIGHT}
 _NO_TOPIC = {KafkaError.UNKNOWN_TOPIC_OR_PART, KafkaError._UNKNOWN_TOPIC}
+_inherited: list[object] = []
 
 
 class DeliveryError(InorderError):
@@ -35,17 +37,17 @@ class _OutageError(DeliveryError, UnreachableError):
     pass
 
 
-class Link:
-    """A librdkafka producer. A forked child finds it `spent`, and must make its own."""
+class Connection:
+    """A librdkafka producer. A forked child finds it `broken`, and must make its own."""
 
     def __init__(self, settings: Settings, timeout_s: float, tuning: Mapping[str, Any]) -> None:
         self._cluster = Cluster(settings)
         limit = {"message.timeout.ms": max(round(timeout_s * 1000), 100)}
         self.client = self._cluster.producer({**QUEUE, **limit, **tuning})
         self.topics: dict[Stream[Any], str] = {}
-        self.spent = False
+        self.broken = False
         self.pid = os.getpid()
-        after_fork(self, Link._disown)
+        after_fork(self, Connection._leave_to_parent)
 
     def find_topic(self, stream: Stream[Any]) -> str:
         """Add the stream to `topics`. Blocks until Kafka has confirmed that its topic exists."""
@@ -63,23 +65,23 @@ class Link:
         self.topics[stream] = topic
         return topic
 
-    def offer(self, topic: str, record: Outgoing, report: Report) -> bool:
-        """Queue a record, unless the queue is full. `report` is called from `client.poll`."""
-        value, key, stamped, timestamp_ms = record
+    def enqueue(self, topic: str, records: Iterable[Outgoing], report: Report) -> Outgoing | None:
+        """Queue records, and return the first that does not fit. `client.poll` calls `report`."""
+        produce = self.client.produce
         try:
-            if stamped or timestamp_ms:
-                headers = _STAMPED if stamped else None
-                self.client.produce(
-                    topic, value, key, on_delivery=report, timestamp=timestamp_ms, headers=headers
-                )
-            else:
-                self.client.produce(topic, value, key, -1, report)  # keywords cost a third more
+            for record in records:
+                value, key, stamped, timestamp_ms = record
+                if stamped or timestamp_ms:
+                    headers = _STAMPED if stamped else None
+                    produce(topic, value, key, -1, report, timestamp=timestamp_ms, headers=headers)
+                else:
+                    produce(topic, value, key, -1, report)  # keywords cost a third more
         except BufferError:
-            return False
+            return record
         except KafkaException as failure:
             stream = next(stream for stream, name in self.topics.items() if name == topic)
             raise self.explain(failure.args[0], stream) from None
-        return True
+        return None
 
     def explain(self, error: KafkaError, stream: Stream[Any]) -> InorderError:
         if error.code() in _NO_TOPIC:
@@ -91,18 +93,25 @@ class Link:
         if error.code() in _OUTAGES:
             return self._cluster.unreachable(None)
         if error.code() == KafkaError._FATAL:
-            self.spent = True
+            self.broken = True
         return self._cluster.explain(error)
 
-    def abandon(self) -> None:
+    def purge(self) -> None:
         """Report whatever is still queued as undelivered."""
         self.client.purge()
         self.client.flush(1)
 
-    def _disown(self) -> None:
-        # librdkafka's threads do not survive a fork, and freeing the client would wait for them.
-        self.spent = True
-        ctypes.pythonapi.Py_IncRef(ctypes.py_object(self.client))
+    def _leave_to_parent(self) -> None:
+        """Never free the client: that would wait for threads and locks that the fork left behind.
+
+        The list keeps it while the child runs. At exit the list, which holds itself, could be
+        freed only by the garbage collector, and `gc.freeze` has told that to leave it.
+        """
+        self.broken = True
+        if not _inherited:
+            _inherited.append(_inherited)
+            atexit.register(gc.freeze)
+        _inherited.append(self.client)
 
 
 def undelivered(cause: InorderError, records: list[tuple[Stream[Any], Outgoing]]) -> DeliveryError:
