@@ -1,7 +1,7 @@
 # The full image has the compiler that Faust needs on Arm, for which it has no wheel.
 FROM python:3.13 AS build
 COPY . /source
-RUN python -m venv /opt/inorder && /opt/inorder/bin/pip install --no-cache-dir /source
+RUN python -m venv /opt/inorder && /opt/inorder/bin/pip install --no-cache-dir "/source[registry]"
 
 FROM python:3.13-slim AS base
 RUN useradd --create-home --uid 10001 inorder
