@@ -5,12 +5,21 @@ import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import takewhile
-from typing import Any
+from types import UnionType
+from typing import Annotated, Any, Union, get_args, get_origin
 
 import polars as pl
-from pydantic import AliasChoices, AliasPath, BaseModel
+from pydantic import (
+    AliasChoices,
+    AliasPath,
+    BaseModel,
+    BeforeValidator,
+    PlainValidator,
+    WrapValidator,
+)
 
 from inorder.producers.files.reading import Findings, Options
+from inorder.producers.records import path_of
 from inorder.schemas.columns import Column, Kind, columns_of, suggest
 from inorder.schemas.errors import InorderError
 from inorder.schemas.rows import record_path
@@ -27,6 +36,11 @@ class Target:
     required: bool = False
     identifies: bool = False
     """It is an ID of something, or rows are keyed or grouped by it."""
+    takes_empty: bool = False
+    """Empty text is one of its values."""
+    is_list: bool = False
+    validated: bool = False
+    """A validator sees the value before it is read as the field's type."""
 
     @property
     def blank_is_null(self) -> bool:
@@ -58,12 +72,25 @@ class Headings:
             if len(path) < len(in_record):  # inside a list, which only JSON in a cell can spell
                 column = Column(name, Kind.JSON)
             identifies = name in identifying or name.endswith("_id")
-            target = Target(column, tuple(map(str, path)), field.is_required(), identifies)
+            texts = column.kind is Kind.TEXT and "" in (column.choices or [""])
+            target = Target(
+                column,
+                tuple(map(str, path)),
+                field.is_required(),
+                identifies,
+                takes_empty=texts and name != stream.id,
+                is_list=_is_list(field.annotation),
+                validated=_is_validated(model, name),
+            )
             if path[1:]:  # the whole parent may stand in one cell, as JSON
                 self._targets[target.path[0]] = Target(Column(name, Kind.JSON), target.path[:1])
             spellings = [name, ".".join(target.path), *_aliases(field.validation_alias)]
             for spelling in [options.columns[name]] if name in options.columns else spellings:
                 self._targets[spelling] = target
+        self._nested_time = []
+        if isinstance(stream.time, str) and "." in stream.time:
+            steps = map(str, path_of(model, stream.time.split(".")))
+            self._nested_time = [Target(Column(stream.time, Kind.TIME), tuple(steps))]
         self._loosely = {_loose(spelling): target for spelling, target in self._targets.items()}
         self._needed = [t for t in self._targets.values() if t.required and not reshapes(model)]
         for name in options.columns.keys() - model.model_fields.keys():
@@ -73,6 +100,12 @@ class Headings:
 
     def find(self, heading: str) -> Target | None:
         return self._targets.get(heading) or self._loosely.get(_loose(heading))
+
+    @property
+    def times(self) -> list[Target]:
+        """The times and dates that no validator of the user's reads in its own way."""
+        targets = dict.fromkeys([*self._targets.values(), *self._nested_time])
+        return [t for t in targets if t.column.kind in (Kind.TIME, Kind.DATE) and not t.validated]
 
     def match(self, headings: Sequence[str], findings: Findings) -> dict[int, Target]:
         """By position, the columns to read. Raises if one is missing or stands twice."""
@@ -119,20 +152,44 @@ def as_json(values: pl.Series) -> pl.Series:
     return pl.select(pl.when(values.is_not_null()).then(texts)).to_series()
 
 
-def records(fields: Iterable[tuple[Target, pl.Series]]) -> list[bytes]:
+def records(fields: Mapping[Target, pl.Series]) -> list[bytes]:
     """A JSON object for each row, from each field's JSON texts."""
-    filled = {t.path: texts.fill_null("null") if t.blank_is_null else texts for t, texts in fields}
+    filled = {
+        target.path: texts.fill_null("null") if target.blank_is_null else texts
+        for target, texts in fields.items()
+    }
     return _objects(filled).cast(pl.Binary).to_list()
 
 
 def _objects(texts: Mapping[tuple[str, ...], pl.Series]) -> pl.Series:
     members = {}
-    for number, key in enumerate(dict.fromkeys(path[0] for path in texts)):
+    for key in dict.fromkeys(path[0] for path in texts):
         inside = {path[1:]: values for path, values in texts.items() if path[0] == key}
-        value = inside[()] if () in inside else _objects(inside)
-        members[str(number)] = json.dumps(key) + ":" + value
+        members[json.dumps(key) + ":"] = inside[()] if () in inside else _objects(inside)
+    if not any(values.has_nulls() for values in members.values()):  # in one pass, then
+        parts = [part for key, values in members.items() for part in (pl.lit(f",{key}"), values)]
+        parts[0] = pl.lit("{" + next(iter(members)))
+        return pl.select(pl.concat_str(*parts, pl.lit("}"))).to_series()
+    pairs = pl.DataFrame({str(n): key + values for n, (key, values) in enumerate(members.items())})
     joined = pl.concat_str(pl.all(), separator=",", ignore_nulls=True)
-    return pl.DataFrame(members).select(pl.concat_str(pl.lit("{"), joined, pl.lit("}"))).to_series()
+    return pairs.select(pl.concat_str(pl.lit("{"), joined, pl.lit("}"))).to_series()
+
+
+def _is_validated(model: type[BaseModel], name: str) -> bool:
+    decorated = (found.info for found in model.__pydantic_decorators__.field_validators.values())
+    annotated = model.model_fields[name].metadata
+    return (
+        reshapes(model)
+        or any(info.mode != "after" and {name, "*"} & set(info.fields) for info in decorated)
+        or any(isinstance(a, BeforeValidator | PlainValidator | WrapValidator) for a in annotated)
+    )
+
+
+def _is_list(annotation: Any) -> bool:
+    origin = get_origin(annotation) or annotation
+    if origin in (Union, UnionType, Annotated):
+        return any(map(_is_list, get_args(annotation)))
+    return origin in (list, set, frozenset, tuple, Sequence)
 
 
 def _aliases(alias: str | AliasPath | AliasChoices | None) -> list[str]:

@@ -1,57 +1,75 @@
-"""Reads CSV as programs and spreadsheets save it."""
+"""Reads CSV and its dialects, as programs and spreadsheets save them."""
 
 import csv
-import io
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from functools import partial
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
 from itertools import chain, islice
-from operator import itemgetter
-from typing import IO, Any
+from typing import IO
 
 import polars as pl
 
 from inorder.producers.files import columns
-from inorder.producers.files.cells import Cells
+from inorder.producers.files.cells import CellReader
 from inorder.producers.files.columns import Headings
-from inorder.producers.files.reading import (
-    BATCH_CHARS,
-    BATCH_ROWS,
-    MAX_ROW_CHARS,
-    Batch,
-    Findings,
-    Options,
-    blocks,
-)
+from inorder.producers.files.dialects import DIALECTS, EMPTY, Csv, dialect_of
+from inorder.producers.files.reading import MAX_ROW_CHARS, Batch, Findings, Options, blocks
 from inorder.schemas.errors import InorderError
-from inorder.schemas.stream import Stream
 
 SEPARATORS = ",;\t|"
 HEADER_WITHIN = 50  # lines
 
 
+@dataclass
+class _Rows:
+    cells: list[str] = field(default_factory=list)
+    """Row after row, each as wide as the header."""
+    lines: list[int] = field(default_factory=list)
+    problems: dict[int, str] = field(default_factory=dict)
+
+
 def read_delimited(
-    text: IO[str], stream: Stream[Any], options: Options, findings: Findings
+    text: IO[str], headings: Headings, options: Options, findings: Findings
 ) -> Iterator[Batch]:
     csv.field_size_limit(MAX_ROW_CHARS)
-    rest = blocks(text)
-    first = next(rest, "")
-    top = list(islice(_lines([first]), HEADER_WITHIN))
+    top = list(islice(iter(lambda: text.readline(MAX_ROW_CHARS), ""), HEADER_WITHIN))
     if not "".join(top).strip():
         return
-    headings = Headings(stream, options)
     line, separator, header = _find_header(top, headings)
     targets = headings.match(header, findings)
     if not targets:
         raise InorderError(f"no heading names a field; they are {columns.listed(header)}.")
     if "".join(top[: line - 1]).strip(SEPARATORS + " \r\n"):
         findings.notes.append(f"Skipped what stands above the headings on line {line}.")
-    body = chain([first[sum(map(len, top[:line])) :]], rest)
-    for cells, places, problems in _batches(body, line, separator, header):
-        fields = [
-            (target, Cells(target, options, problems, commas=separator == ",").json(cells(index)))
-            for index, target in targets.items()
-        ]
-        yield Batch(columns.records(fields), places, problems)
+
+    def body() -> Iterator[str]:
+        text.seek(0)
+        text.read(sum(map(len, top[:line])))
+        return blocks(text)
+
+    def is_csv() -> bool:
+        try:
+            return all(_rows(body(), line, Csv(separator), header))
+        except InorderError:
+            return False
+
+    name = options.format or dialect_of(body(), separator, is_csv)
+    if not options.format and name != "csv":
+        findings.notes.append(f"Read it as --format {name}, because of its backslashes.")
+    dialect = DIALECTS[name](separator)
+    readers = {
+        index: CellReader(target, options, findings, commas=separator == ",")
+        for index, target in targets.items()
+    }
+    for rows in _rows(body(), line, dialect, header):
+        fields, blank = {}, {}
+        for index, reader in readers.items():
+            cells = dialect.after(pl.Series(rows.cells[index :: len(header)], dtype=pl.String))
+            fields[reader.target] = blank[reader.target] = reader.json(cells, rows.problems)
+            if reader.target.takes_empty and (empty := cells == EMPTY).any():
+                fields[reader.target] = fields[reader.target].set(empty, '""')
+        differs = any(fields[target] is not blank[target] for target in fields)
+        identities = columns.records(blank) if differs else None
+        yield Batch(columns.records(fields), rows.lines, rows.problems, identities)
 
 
 def _find_header(top: list[str], headings: Headings) -> tuple[int, str, list[str]]:
@@ -70,73 +88,49 @@ def _find_header(top: list[str], headings: Headings) -> tuple[int, str, list[str
     return max(candidates, key=fit)
 
 
-def _lines(texts: Iterable[str]) -> Iterator[str]:
-    return chain.from_iterable(io.StringIO(text, newline="") for text in texts)
+def _rows(texts: Iterable[str], above: int, dialect: Csv, header: list[str]) -> Iterator[_Rows]:
+    """About a block's rows at a time, without blank rows and repeats of the header."""
+    blocks_begun = 0
 
+    def lines_of(text: str) -> Iterable[str]:
+        nonlocal blocks_begun
+        blocks_begun += 1
+        # Bytes, because lines of `str` also end at form feeds and the like.
+        return map(bytes.decode, dialect.before(text).encode().splitlines(keepends=True))
 
-def _batches(
-    texts: Iterator[str], above: int, separator: str, header: list[str]
-) -> Iterator[tuple[Callable[[int], pl.Series], Sequence[int], dict[int, str]]]:
-    """For each batch: its cells by column number, its rows' lines, and their problems.
-
-    Text is only split for as long as it has nothing that calls for a CSV parser.
-    """
-    for text in filter(None, texts):
-        if (split := _split(text, separator, header)) is None:
-            lines = _lines(chain([text], texts))
-            for rows, places, problems in _rows(lines, above, separator, header):
-                yield partial(_column, rows), places, problems
-            return
-        yield split.list.get, range(above + 1, above + 1 + len(split)), {}
-        above += len(split)
-
-
-def _split(text: str, separator: str, header: list[str]) -> pl.Series | None:
-    text = (text.replace("\r\n", "\n") if "\r" in text else text).removesuffix("\n")
-    if '"' in text or "\r" in text:
-        return None
-    lines, mark = pl.Series(text.split("\n")), pl.escape_regex(separator)
-    padded_or_blank = lines.str.contains(rf"(^|{mark}) |^[\s\x1c-\x1f{mark}]*$")
-    if (padded_or_blank | (lines == separator.join(header))).any():
-        return None
-    rows = lines.str.split(separator)
-    return rows if (rows.list.len() == len(header)).all() else None
-
-
-def _column(rows: list[list[str]], index: int) -> pl.Series:
-    return pl.Series(list(map(itemgetter(index), rows)), dtype=pl.String)
-
-
-def _rows(
-    lines: Iterator[str], above: int, separator: str, header: list[str]
-) -> Iterator[tuple[list[list[str]], list[int], dict[int, str]]]:
-    """Batches of rows as wide as the header, without blank rows and repeats of the header."""
-    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True)
-    named = max(index for index, heading in enumerate(header, 1) if heading)
-    rows: list[list[str]] = []
-    places: list[int] = []
-    problems: dict[int, str] = {}
-    line, size = above + 1, 0
+    reader = csv.reader(
+        chain.from_iterable(map(lines_of, texts)),
+        delimiter=dialect.separator,
+        quoting=csv.QUOTE_MINIMAL if dialect.quoted else csv.QUOTE_NONE,
+        skipinitialspace=dialect.quoted,
+        strict=True,
+    )
+    width, named = len(header), max(index for index, heading in enumerate(header, 1) if heading)
+    doubtful = {"", EMPTY, header[0]}  # how a blank row or a header starts
+    rows, done, block = _Rows(), 0, 1
+    first = above + 1
     try:
         for row in reader:
-            content = "".join(row)
-            if content.strip() and row != header:
-                if len(row) < named or (len(row) > named and "".join(row[named:]).strip()):
-                    problems[len(rows)] = (
+            if len(row) != width or row[0].strip() in doubtful or width > named:
+                values = ["" if cell == EMPTY else cell for cell in row]
+                if not "".join(values).strip() or values == header:
+                    done = reader.line_num
+                    continue
+                if len(row) < named or "".join(values[named:]).strip():
+                    rows.problems[len(rows.lines)] = (
                         f"has {len(row)} cells under {named} headings; "
-                        f"a value that holds {separator!r} needs quotes"
+                        f"a value that holds {dialect.separator!r} needs quotes"
                     )
-                    row = [*row, *[""] * named]
-                rows.append(row)
-                places.append(line)
-                size += len(content)
-                if len(rows) == BATCH_ROWS or size > BATCH_CHARS:
-                    yield rows, places, problems
-                    rows, places, problems, size = [], [], {}, 0
-            line = above + reader.line_num + 1
+                row = [*row, *[""] * width][:width]
+            rows.cells += row
+            rows.lines.append(first + done)
+            done = reader.line_num
+            if blocks_begun > block:
+                yield rows
+                rows, block = _Rows(), blocks_begun
     except csv.Error as error:
         raise InorderError(
-            f'line {line}: {error}; close every quote, and write one inside a value as "".'
+            f'line {first + done}: {error}; close every quote, and write one inside a value as "".'
         ) from None
-    if rows:
-        yield rows, places, problems
+    if rows.lines:
+        yield rows

@@ -2,13 +2,85 @@
 
 import json
 import re
-from collections.abc import Iterator
-from typing import IO
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from functools import reduce
+from typing import IO, Any
 
-from inorder.producers.files.reading import BATCH_CHARS, BATCH_ROWS, MAX_ROW_CHARS, Batch, blocks
+import polars as pl
+from pydantic_core import PydanticSerializationError, to_json
+
+from inorder.producers.files.reading import (
+    BATCH_CHARS,
+    BATCH_ROWS,
+    MAX_ROW_CHARS,
+    Batch,
+    Findings,
+    Options,
+    blocks,
+)
+from inorder.producers.files.times import TimeReader
 from inorder.schemas.errors import InorderError
+from inorder.schemas.rows import exact_number
 
+_WRITTEN_DATE = rb'\s*:\s*"(?:[A-Z]|\d\d?[ -]|\d{4}[/.]\d\d?[/.])'
 _SPACE = re.compile(r"[ \t\r\n]*")
+# For where a value ends. Python refuses to convert very long integers.
+decode_extent = json.JSONDecoder(parse_int=str, parse_float=str).raw_decode
+
+
+def fields_of(record: str | bytes) -> dict[str, Any]:
+    """The members of a JSON object, with exact numbers. Anything else has none."""
+    try:
+        fields = json.loads(record, parse_float=exact_number)
+    except (ValueError, RecursionError):
+        return {}
+    return fields if isinstance(fields, dict) else {}
+
+
+def without_tombstones(batch: Batch, findings: Findings) -> Batch:
+    """`null` is how a dump of a topic shows a record that has no value."""
+    if b"null" not in batch.records:
+        return batch
+    kept = [index for index, record in enumerate(batch.records) if record != b"null"]
+    findings.tombstones += len(batch.records) - len(kept)
+    return Batch([batch.records[i] for i in kept], [batch.places[i] for i in kept])
+
+
+def with_times(batch: Batch, readers: Sequence[TimeReader], options: Options) -> Batch:
+    """Times are read as in a table. A record in which none changes keeps its own text."""
+    if not (options.time_formats or options.zone or _has_written_date(batch.records, readers)):
+        return batch
+    parsed = list(map(fields_of, batch.records))
+    for reader in readers:
+        *parents, name = reader.target.path
+        owners = [reduce(_member, parents, fields) for fields in parsed]
+        values = (owner.get(name) for owner in owners)
+        texts = pl.Series([_text(value) for value in values], dtype=pl.String)
+        rewritten = reader.rewritten(texts, batch.problems)
+        changed = (texts != rewritten).fill_null(False)
+        for index, time in zip(changed.arg_true(), rewritten.filter(changed), strict=True):
+            owners[index][name] = time
+            with suppress(PydanticSerializationError):  # a lone surrogate, refused later
+                batch.records[index] = to_json(parsed[index])
+    return batch
+
+
+def _has_written_date(records: list[bytes], readers: Sequence[TimeReader]) -> bool:
+    """Whether a time in the first records starts with a word, a day or `2026/`."""
+    text = b"".join(records[:1000])
+    names = (re.escape(f'"{reader.target.path[-1]}"'.encode()) for reader in readers)
+    return any(re.search(name + _WRITTEN_DATE, text) for name in names)
+
+
+def _member(fields: dict[str, Any], name: str) -> dict[str, Any]:
+    return inner if isinstance(inner := fields.get(name), dict) else {}
+
+
+def _text(value: Any) -> str | None:
+    return (
+        str(value) if type(value) is int or (type(value) is str and value.isprintable()) else None
+    )
 
 
 def read_json_lines(text: IO[str]) -> Iterator[Batch]:
@@ -50,8 +122,6 @@ class _Scanner:
         self._at = 0
         self._line = 1
         self._ended = False
-        # Only the extent of a value is wanted, and Python refuses to convert very long integers.
-        self._decode = json.JSONDecoder(parse_int=str, parse_float=str).raw_decode
 
     def values(self) -> Iterator[tuple[int, str]]:
         while mark := self._next_mark():
@@ -81,7 +151,7 @@ class _Scanner:
     def _value(self) -> tuple[int, str]:
         line, start = self._line, self._at
         try:
-            self._advance(self._decode(self._window, start)[1])
+            self._advance(decode_extent(self._window, start)[1])
         except json.JSONDecodeError as error:
             if not self._ended and error.pos - start > MAX_ROW_CHARS // 2:
                 raise self._broken("this value is too large for an event", 0) from None

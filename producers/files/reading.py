@@ -1,9 +1,11 @@
 """What every reader of a file takes and gives."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import tzinfo
 from typing import IO
+
+import polars as pl
 
 from inorder.schemas.errors import InorderError
 
@@ -17,7 +19,7 @@ class Options:
     """What a file cannot say of itself. Each is a flag of `inorder publish`."""
 
     format: str | None = None
-    encoding: str = "utf-8-sig"
+    encoding: str | None = None
     columns: Mapping[str, str] = field(default_factory=dict)
     """For a field, the heading of its column."""
     decimal: str | None = None
@@ -29,6 +31,16 @@ class Options:
     stamp: bool = False
     """Give rows that have no time the time of publishing."""
 
+    def flags(self, names: Iterable[str]) -> str:
+        """Those of these options that are set, as on the command line."""
+        given = (name.removesuffix("s").replace("_", "-") for name in names if getattr(self, name))
+        return " and ".join(f"--{name}" for name in given)
+
+    def refuse(self, kind: str, *names: str) -> None:
+        """Raise if one of these options, which mean nothing for this kind of file, is set."""
+        if flags := self.flags(names):
+            raise InorderError(f"it is {kind}, where {flags} cannot apply; leave that out.")
+
 
 @dataclass(frozen=True)
 class Batch:
@@ -38,6 +50,11 @@ class Batch:
     """The line on which each row starts, or for Parquet its number."""
     problems: dict[int, str] = field(default_factory=dict)
     """By index, the rows that could not be read."""
+    identities: list[bytes] | None = None
+    """What stands for the records in the file's digest, if not they themselves.
+
+    Empty text and a blank cell are alike in it, so that quoting does not make another file.
+    """
 
 
 @dataclass
@@ -50,6 +67,9 @@ class Findings:
     """Columns that match no field."""
     timed: bool = False
     """A column holds the event time."""
+    tombstones: int = 0
+    used: set[str] = field(default_factory=set)
+    """The options that made a difference."""
 
 
 def blocks(text: IO[str]) -> Iterator[str]:
@@ -59,3 +79,16 @@ def blocks(text: IO[str]) -> Iterator[str]:
         if len(rest) == MAX_ROW_CHARS:
             raise InorderError(f"a line has more than {MAX_ROW_CHARS:,} characters.")
         yield block + rest
+
+
+def refuse_cells(
+    problems: dict[int, str], field: str, cells: pl.Series, wrong: pl.Series, problem: str
+) -> None:
+    """Note `problem` for the rows that are `wrong`, unless they have one already."""
+    if wrong.any():
+        for index, text in zip(wrong.arg_true(), cells.filter(wrong), strict=True):
+            problems.setdefault(index, f"{field}: {text[:60]!r} {problem}")
+
+
+def where(test: pl.Series, then: pl.Series, otherwise: pl.Series | None) -> pl.Series:
+    return pl.select(pl.when(test).then(then).otherwise(otherwise)).to_series()

@@ -11,10 +11,14 @@ from contextlib import contextmanager
 from pathlib import PurePath
 from typing import IO, Any
 
+from inorder.producers.files import dumps
+from inorder.producers.files.columns import Headings
 from inorder.producers.files.delimited import read_delimited
-from inorder.producers.files.jsons import read_json, read_json_lines
+from inorder.producers.files.dialects import DIALECTS
+from inorder.producers.files.jsons import read_json, read_json_lines, with_times, without_tombstones
 from inorder.producers.files.parquet import read_parquet
 from inorder.producers.files.reading import Batch, Findings, Options
+from inorder.producers.files.times import TimeReader
 from inorder.schemas.errors import InorderError
 from inorder.schemas.stream import Stream
 
@@ -38,33 +42,42 @@ def read(
     file: IO[bytes], name: str, stream: Stream[Any], options: Options, findings: Findings
 ) -> Generator[Batch, None, None]:
     """The rows of a seekable file, in bounded batches."""
+    encoding = options.encoding or "utf-8"
     try:
         content: Any = gzip.GzipFile(fileobj=file) if _start(file).startswith(_GZIP) else file
         start = _start(content)
         if start.startswith(_WORKBOOKS):
             raise InorderError("it is a workbook or an archive; save the sheet as CSV.")
         if options.format == "parquet" or (start == _PARQUET and not options.format):
-            yield from read_parquet(content, stream, options, findings)
+            yield from read_parquet(content, Headings(stream, options), options, findings)
             return
-        text = io.TextIOWrapper(content, _codec(options.encoding), newline="")
+        text = io.TextIOWrapper(content, _codec(encoding), newline="")
         try:
+            headings = Headings(stream, options)
             suffix = PurePath(name.lower().removesuffix(".gz")).suffix
-            match options.format or _format_of(text, suffix):
-                case "csv":
-                    yield from read_delimited(text, stream, options, findings)
-                case "jsonl":
-                    yield from read_json_lines(text)
-                case _:
-                    yield from read_json(text)
+            if (kind := options.format or _format_of(text, suffix, headings)) in DIALECTS:
+                yield from read_delimited(text, headings, options, findings)
+            else:
+                yield from _read_records(text, kind, headings, options, findings)
         finally:
             text.detach()  # the file is the caller's to close
     except UnicodeError:
         raise InorderError(
-            f"it is not {options.encoding.removesuffix('-sig')} text; name its encoding, such as "
+            f"it is not {encoding} text; name its encoding, such as "
             "--encoding cp1252 (Excel's plain CSV), cp932 or utf-16."
         ) from None
     except (OSError, EOFError, zlib.error) as error:
         raise InorderError(f"it is damaged or cut short ({error}).") from None
+
+
+def _read_records(
+    text: IO[str], kind: str, headings: Headings, options: Options, findings: Findings
+) -> Iterator[Batch]:
+    options.refuse("JSON", "columns", "decimal", "nulls", "verbatim")
+    times = [TimeReader(target, options, findings) for target in headings.times]
+    for batch in read_json(text) if kind == "json" else read_json_lines(text):
+        values = dumps.values_of(batch, headings) if kind == "dump" else batch
+        yield with_times(without_tombstones(values, findings), times, options)
 
 
 def _start(file: IO[bytes]) -> bytes:
@@ -81,11 +94,13 @@ def _codec(encoding: str) -> str:
     return "utf-8-sig" if codecs.lookup(encoding).name == "utf-8" else encoding
 
 
-def _format_of(text: IO[str], suffix: str) -> str:
+def _format_of(text: IO[str], suffix: str, headings: Headings) -> str:
     if suffix in (".csv", ".tsv"):
         return "csv"
     start = text.read(1 << 16).lstrip()
     text.seek(0)
+    if dumps.is_dump(start, headings):
+        return "dump"
     if start.startswith("{") and start.split("\n")[0].rstrip().endswith("}"):
         return "jsonl"
     if suffix in (".jsonl", ".ndjson") and not start.startswith(("[", "{\n", "{\r")):

@@ -5,6 +5,7 @@ import json
 import random
 from datetime import UTC, date, datetime
 from decimal import Decimal
+from pathlib import Path
 from uuid import uuid4
 
 import polars as pl
@@ -43,6 +44,11 @@ class Foreign(BaseModel):
     meta: Meta
     shop: int = Field(alias="shopNo")
 
+class Contract(Event):
+    event_id: str = "one"
+    valid_to: datetime
+
+contracts = Stream("contracts", Contract, zone="Europe/Paris")
 orders = Stream("orders", Order, key="order_id")
 foreign = Stream("foreign", Foreign, key="shop", id="meta.uid", time="meta.at")
 """
@@ -179,12 +185,15 @@ REFUSED = {
     "line 3: unexpected end of data; close every quote": f'{HEAD}\n{ROW}\n"{ROW}\n{ROW}',
     "line 2: amount: '1,234' needs its decimal mark": f'{HEAD}\n{ROW[:-1]}"1,234"',
     "line 2: amount: '1.234' needs its decimal mark": f"{HEAD}\n{ROW[:-1]}1.234".replace(",", ";"),
+    "has both decimal points and decimal commas": f'{HEAD}\n{ROW}.25\n{ROW[:-1]}"0,5"',
+    "line 2: amount: '1,2,3' is not a number": f'{HEAD}\n{ROW[:-1]}"1,2,3"',
+    "line 2: event_time: '2024/13/01' is not a date": f"{HEAD}\n2024/13/01,1,paid,5",
     "line 2: quantity: '1.000' needs its decimal mark": f"{HEAD},quantity\n{ROW},1.000",
     "line 2: order_id: '1.23E+11' looks like": f"{HEAD}\n{ROW}".replace(",1,", ",1.23E+11,"),
     "line 2: order_id: '1.0' looks like": f"{HEAD}\n{ROW}".replace(",1,", ",1.0,"),
-    "line 2: event_time: '01/02/2024' is not an ISO": f"{HEAD}\n01/02/2024,1,paid,5",
-    "line 2: event_time: '45322.5' is not an ISO": f"{HEAD}\n45322.5,1,paid,5",
-    "line 2: event_time: '202401021000' is not an ISO": f"{HEAD}\n202401021000,1,paid,5",
+    "line 2: event_time: '01/02/2024' is not a date": f"{HEAD}\n01/02/2024,1,paid,5",
+    "line 2: event_time: '45322.5' is not a date": f"{HEAD}\n45322.5,1,paid,5",
+    "line 2: event_time: '202401021000' is not a date": f"{HEAD}\n202401021000,1,paid,5",
     "line 2: event_time: has no time zone": f"{HEAD}\n2024-01-02 10:00,1,paid,5",
     "line 2: event_time: is more than an hour ahead": f"{HEAD}\n2999{ROW[4:]}",
     "line 2: event_time: Field required; name its column": f"when{HEAD[10:]}\n{ROW}",
@@ -264,7 +273,7 @@ def test_a_file_with_no_times_keeps_its_order(read):
 
 @pytest.mark.parametrize("kind", ["csv", "jsonl", "json"])
 def test_line_numbers_and_ids_carry_on_across_batches(read, monkeypatch, kind):
-    for module in ("reading", "jsons", "delimited"):
+    for module in ("reading", "jsons"):
         monkeypatch.setattr(f"inorder.producers.files.{module}.BATCH_CHARS", 500)
     monkeypatch.setattr("inorder.producers.files.jsons.MAX_ROW_CHARS", 400)
     rows = [ROW if kind == "csv" else LINES[1]] * 60
@@ -279,24 +288,167 @@ def test_line_numbers_and_ids_carry_on_across_batches(read, monkeypatch, kind):
     assert "line 52: kind" in outcome.said
 
 
-@pytest.mark.parametrize("seed", range(40))
-def test_splitting_plain_lines_reads_what_the_csv_parser_reads(read, monkeypatch, seed):
-    rng, separator = random.Random(seed), ",;\t|"[seed % 4]
-    head = "event_time,order_id,kind,amount,note"
-    lines = [head, *(f"2024-01-02T10:00:00Z,{n},paid,1,né {n}" for n in range(30))]
-    last = lines[-1]
-    oddities = ["", " ", ",,,,", ",\x1c,\xa0,,", head, last + ",", last + ",x", "a,b", f" {last}"]
-    oddities += [
-        last.replace("né 29", note) for note in (" x", '"a,\nb"', "a\rb", "\ufeff", "\x85")
+def notes(outcome):
+    return [row["note"] for row in outcome.rows]
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_any_text_survives_each_dialect(read, monkeypatch, seed):
+    """The writers here follow each program's rules, and share nothing with the reader."""
+    rng, dialect = random.Random(seed), ["csv", "spark-csv", "copy-text"][seed % 3]
+    separator = "\t" if dialect == "copy-text" else ",;\t|"[seed % 4]
+    parts = ['"', '""', separator, "\n", "\r\n", "\\", "N", "n", "é", "\x0c", "\x85", " "]
+    texts = [None, "", *("x" + "".join(rng.choices(parts, k=n % 7)) for n in range(80))]
+
+    def written(text):
+        if dialect == "copy-text":
+            escapes = {"\\": "\\\\", "\t": "\\t", "\n": "\\n", "\r": "\\r", "\x0c": "\\f"}
+            return "\\N" if text is None else "".join(escapes.get(c, c) for c in text)
+        if text is None or (text and not set(text) & {'"', separator, "\n"}):
+            return text or ""
+        escapes = {'"': '""'} if dialect == "csv" else {'"': '\\"', "\\": "\\\\"}
+        return '"' + "".join(escapes.get(c, c) for c in text) + '"'
+
+    lines = [f"{HEAD},note".split(","), *([*ROW.split(","), written(text)] for text in texts)]
+    file = "".join(separator.join(line) + "\n" for line in lines)
+    monkeypatch.setattr("inorder.producers.files.reading.BATCH_CHARS", 300)
+    assert notes(read(file, "--format", dialect)) == texts
+    if separator != "\t" or dialect == "copy-text":
+        assert notes(read(file)) == texts
+
+
+def test_backslashes_in_tab_separated_text_are_never_guessed(read):
+    def file(note):
+        return f"{HEAD},note\n{ROW},{note}".replace(",", "\t")
+
+    assert "pass --format copy-text" in read(file(r"C:\new")).said
+    assert notes(read(file(r"C:\new"), "--format", "csv")) == [r"C:\new"]
+    assert notes(read(file(r"C:\new"), "--format", "copy-text")) == ["C:\new"]
+    assert notes(read(file(r"C:\Users\new"))) == [r"C:\Users\new"]
+
+
+def test_quotes_around_nothing_are_empty_text_only_in_a_text_field(read):
+    head = f"{HEAD},note,quantity,event_id"
+    quoted, bare = read(f'{head}\n{ROW},"","",""\n"","","",""'), read(f"{head}\n{ROW},,,")
+    assert [(row["note"], row["quantity"]) for row in quoted.rows] == [("", 1)]
+    assert (notes(bare), bare.ids) == ([None], quoted.ids)
+
+
+def test_postgresql_arrays_fill_lists(read):
+    outcome = read(f'{HEAD},tags\n{ROW},"{{a,""b c""}}"\n{ROW},{{}}')
+    assert [row["tags"] for row in outcome.rows] == [["a", "b c"], []]
+
+
+@pytest.mark.parametrize(
+    ("cells", "amounts"),
+    [
+        (["1,219.90", "1,234", "1.234"], ["1219.90", "1234", "1.234"]),
+        (["1.234", "1.219,90", "1,234"], ["1234", "1219.90", "1.234"]),
+        (["0,5", "-1 200", "7"], ["0.5", "-1200", "7"]),
+        (["12,34,567", "1'000.5"], ["1234567", "1000.5"]),
+    ],
+)
+@pytest.mark.parametrize("separator", ",;")
+def test_a_column_shows_its_own_decimal_mark(read, cells, amounts, separator):
+    rows = [f'{ROW[:-1].replace(",", separator)}"{cell}"' for cell in cells]
+    outcome = read("\n".join([HEAD.replace(",", separator), *rows]))
+    assert [str(row["amount"]) for row in outcome.rows] == amounts
+
+
+@pytest.mark.parametrize(
+    ("written", "utc"),
+    [
+        ("2026/03/14 10:15", "09:15"),
+        ("2026.3.14 10:15:30Z", "10:15:30"),
+        ("14 Mar 2026 10:15 PM", "21:15"),
+        ("March 14, 2026 9:15 +0200", "07:15"),
+        ("14-Mar-2026", "00:00+01:00"),
+    ],
+)
+def test_dates_that_read_in_one_way_need_no_format(read, written, utc):
+    time = datetime.fromisoformat(f"2026-03-14T{utc}" + "Z" * ("+" not in utc))
+    table = f'{HEAD},due\n"{written}",1,paid,5,14 Mar 2026'
+    record = json.dumps(json.loads(LINES[1]) | {"event_time": written, "due": "2026/03/14"})
+    for file in (table, record):
+        (row,) = read(file, "--zone", "Europe/Paris").rows
+        assert (row["event_time"], row["due"]) == (time, date(2026, 3, 14))
+
+
+def test_times_in_json_are_read_as_in_tables(read):
+    (row,) = read(LINES[1].replace('"due": null', '"due": "14 Mar 2026"')).rows
+    assert row == ORDERS[1] | {"due": date(2026, 3, 14)}
+    line = '{"meta": {"at": "02.01.2024"}, "shopNo": 4}'
+    (event,) = read(line, "--time-format", "%d.%m.%Y", "--zone", "UTC", stream="foreign").events
+    assert event.meta.at == datetime(2024, 1, 2, tzinfo=UTC)
+
+
+def test_spark_timestamps_are_instants_of_any_year(read, tmp_path):
+    file = Path(__file__).with_name("int96.parquet").read_bytes()
+    rows = read(file, stream="contracts").rows
+    assert {row["event_time"] for row in rows} == {datetime(2026, 6, 1, 10, tzinfo=UTC)}
+    assert [row["valid_to"].isoformat() for row in rows] == [
+        "9999-12-31T00:00:00+00:00",
+        "0001-01-01T00:00:00+00:00",
     ]
-    lines.insert(rng.randint(1, 30), oddities[seed % len(oddities)])
-    text = rng.choice(["\n", "\r\n"]).join(lines).replace(",", separator) + "\n" * (seed % 3)
-    monkeypatch.setattr("inorder.producers.files.reading.BATCH_CHARS", 200)
-    split = read(text, "--skip-bad", name="events.csv")
-    monkeypatch.setattr("inorder.producers.files.delimited._split", lambda *_: None)
-    parsed = read(text, "--skip-bad", name="events.csv")
-    assert len(parsed.events) >= 30
-    assert (split.events, split.said) == (parsed.events, parsed.said)
+    local = pl.DataFrame(rows).with_columns(
+        valid_to=pl.lit(datetime(2026, 6, 1), pl.Datetime("ns"))
+    )
+    assert read(parquet(local, tmp_path), stream="contracts").rows[0]["valid_to"].tzinfo is None
+
+
+DUMPS = {
+    "kcat -J": lambda line: json.dumps(
+        {"topic": "t", "partition": 0, "offset": 1, "key": "a", "payload": line}
+    ),
+    "kcat -K": lambda line: f'{{"id":1}}:{line or "null"}',
+    "console consumer": lambda line: line or "null",
+    "with keys and times": lambda line: f"CreateTime:1780308000000\ta\t{line or 'null'}",
+    "Avro's JSON": lambda line: (line or "null").replace(": 1200", ': {"long": 1200}'),
+}
+
+
+@pytest.mark.parametrize("tool", DUMPS)
+def test_a_dump_of_a_topic_gives_its_values(read, tool):
+    lines = [DUMPS[tool](line) for line in (LINES[0], None, LINES[1])]
+    outcome = read("\n".join(lines))
+    assert outcome.rows == ORDERS
+    assert "Skipped 1 record with no value" in outcome.said
+    cut_off = lines[2][: lines[2].index("null") + 4]
+    assert "line 4: " in read("\n".join([*lines, cut_off])).said
+
+
+def test_events_side_by_side_are_not_a_key_and_a_value(read):
+    assert read(" ".join(LINES), "--format", "json").rows == ORDERS
+    assert read(" ".join(LINES)).failed
+
+
+@pytest.mark.parametrize(
+    "flag",
+    [
+        "--decimal=,",
+        "--null=-",
+        "--verbatim",
+        "--zone=UTC",
+        "--time-format=%Y",
+        "--stamp",
+        "--overlap=skip",
+    ],
+)
+def test_no_flag_is_ignored_in_silence(read, tmp_path, flag):
+    table = f"{HEAD},event_id\n{ROW},{uuid4()}"
+    frame = pl.read_csv(table.encode())
+    for file in (table, frame.write_ndjson(), parquet(frame, tmp_path)):
+        assert flag.partition("=")[0] in read(file, flag).said
+    assert "--column cannot apply" in read(LINES[0], "--column", "kind=type").said
+    assert "--encoding cannot apply" in read(parquet(frame, tmp_path), "--encoding=cp1252").said
+
+
+def test_a_file_keeps_the_ids_that_the_released_version_gave_it(read):
+    text = CLEAN.replace("T11:30:00Z", " 11:30:00 UTC").replace(",,,,,,", ',,,,,"",')
+    assert [str(id_) for id_ in read(text).ids] == [
+        "3e455d6e-4e15-88e2-afc5-bb0000000000",
+        "3e455d6e-4e15-88e2-afc5-bb0000000001",
+    ]
 
 
 @pytest.mark.real_kafka
@@ -314,3 +466,47 @@ def test_a_file_published_twice_counts_once(pipeline):
     counts = pipeline.query("SELECT friend, calls FROM friend_call_counts")
     assert {row["friend"]: row["calls"] for row in counts} == {"ステンノ": 3, "メデューサ": 1}
     assert pipeline.value("SELECT count(*) FROM dead_letters") == 0
+
+
+@pytest.mark.real_kafka
+@pytest.mark.parametrize("applied", [False, True])
+def test_overlapping_exports_are_neither_doubled_nor_merged_in_silence(
+    make_pipeline, declaration, applied
+):
+    pipeline = make_pipeline(streams=declaration).migrate()
+
+    def send(rows, *flags, head=f"{HEAD},tags", **variables):
+        (file := pipeline.folder / "export.csv").write_text("\n".join([head, *rows]))
+        variables = pipeline.settings.variables() | variables
+        result = CliRunner().invoke(publish, ["orders", str(file), *flags], env=variables)
+        return result.output + str(result.exception or "")
+
+    def row(order, amount, day=2):
+        return f'2024-01-0{day}T10:00:00Z,{order},paid,{amount},"[""a"",""b""]"'
+
+    untimed = "order_id,kind,amount"
+    first = [row(1, "5.50"), row(1, "5.50"), row(2, 7)]
+    assert "Published 3 events" in send(first)
+    assert "Published 1 event " in send(["3,paid,1"], head=untimed)
+    if applied:
+        pipeline.drain()
+    assert "Published 3 events" in send(first)
+    assert "Published 1 event " in send([row(1, "5.50", day=3)])
+
+    longer = [*[row(1, "5.5")] * 3, row(2, 8), row(4, 9)]
+    refusal = "an earlier file has 2 of them, and 1 with the same key and time but other values"
+    assert refusal in send(longer)
+    assert refusal in send(longer, INORDER_DATABASE="")
+    said = send(longer, "--overlap", "skip")
+    assert "Published 3 events" in said
+    assert "Published 3 events" in send(longer, "--overlap", "skip")
+    assert "has 1 of them" in send([row(4, 9)])
+    assert "Published 1 event " in send([row(4, 9)], "--overlap", "new")
+    assert "has 1 of them" in send(["3,paid,1", "5,paid,2"], head=untimed)
+    assert "Published 1 event " in send(["3,paid,1", "5,paid,2"], "--overlap=skip", head=untimed)
+
+    pipeline.drain()
+    stored = pipeline.query("SELECT event_id::text, order_id, amount FROM orders_history")
+    assert [(e["order_id"], e["amount"]) for e in stored if e["event_id"] in said] == [("2", 7)]
+    amounts = [1, 2, 5.5, 5.5, 5.5, 5.5, 7, 8, 9, 9]
+    assert sorted(event["amount"] for event in stored) == amounts
