@@ -26,7 +26,7 @@ class Checker:
         self._encoder, self._key_fields = encoder_for(stream), stream.key_fields
         self._id = stream.id if isinstance(stream.id, str) else ""
         self._stored_id = to_stored(stream.columns["event_id"])
-        fields = stream.model.model_fields
+        fields = stream.models[0].model_fields
         self._quick = quick_validator(stream) if fields.keys() >= set(self._key_fields) else None
         self._times = [name for name in fields if stream.columns[name].kind is Kind.TIME]
         self._time = stream.time

@@ -78,8 +78,8 @@ class Intake:
         self._check = Checker(stream).check
         self._has_decimals = RowReader(stream).has_decimals
         self._id_column = stream.columns["event_id"]
-        self.id = Slot(stream.model, stream.id) if isinstance(stream.id, str) else None
-        self.time = Slot(stream.model, stream.time) if isinstance(stream.time, str) else None
+        self.id = Slot(stream.models[0], stream.id) if isinstance(stream.id, str) else None
+        self.time = Slot(stream.models[0], stream.time) if isinstance(stream.time, str) else None
 
     @property
     def makes_ids(self) -> bool:

@@ -58,14 +58,16 @@ class Encoder(Generic[E]):
         self._flat = is_flat(stream)
         self._id = stream.id.split(".") if isinstance(stream.id, str) else []
         self._time = stream.time.split(".") if isinstance(stream.time, str) else []
-        fields = stream.model.model_fields
+        fields = stream.models[0].model_fields
         made = [[name] for name, field in fields.items() if field.default_factory]
         self._made = [*made, *(path for path in (self._id, self._time) if path not in made)]
 
     def encode(self, given: E | Mapping[str, Any], now: datetime) -> Encoded[E]:
         """A mapping goes out as it was given, so the model's validators act on it only once."""
-        if isinstance(given, self._stream.model):
-            fields = {name: getattr(given, name, None) for name in self._stream.model.model_fields}
+        if isinstance(given, self._stream.models[0]):
+            fields = {
+                name: getattr(given, name, None) for name in self._stream.models[0].model_fields
+            }
             first, value = given, _serialize(fields if self._flat else given, self._flat)
             event = self._reader.parse(value)
             if event.__dict__ != given.__dict__:
@@ -77,7 +79,7 @@ class Encoder(Generic[E]):
                 value = with_values(value, defaults)
                 event = self._reader.parse(value)
         else:
-            model = self._stream.model.__name__
+            model = self._stream.models[0].__name__
             raise InvalidEventError(f"send a {model} or a mapping, not a {type(given).__name__}")
         untimed = is_default(first, self._time)
         stamped = untimed and not is_default(first, self._id)
@@ -85,7 +87,9 @@ class Encoder(Generic[E]):
 
     def retime(self, encoded: Encoded[E], time: datetime, now: datetime) -> Encoded[E]:
         """The same event at a time of the sender's choosing."""
-        value = with_values(encoded.record.value, [(path_of(self._stream.model, self._time), time)])
+        value = with_values(
+            encoded.record.value, [(path_of(self._stream.models[0], self._time), time)]
+        )
         moved = self._finish(self._reader.parse(value), value, now, True, encoded.timed_by_default)
         if moved.time is None or moved.time < time:
             raise InvalidEventError("a validator undoes the time that after= needs", self._time[-1])
@@ -98,7 +102,7 @@ class Encoder(Generic[E]):
                 f"after= needs a time in the event, and {self._stream.name!r} takes its times "
                 "from Kafka; give the model a time field."
             )
-        if isinstance(event, self._stream.model):
+        if isinstance(event, self._stream.models[0]):
             return datetime.fromisoformat(self._reader.row(event)["event_time"])
         time = getattr(event, "event_time", event)
         if not isinstance(time, datetime) or time.tzinfo is None:
@@ -122,7 +126,7 @@ class Encoder(Generic[E]):
             owner: Any = event
             for depth, name in enumerate(path, 1):
                 if name not in owner.model_fields_set:
-                    yield path_of(self._stream.model, path[:depth]), getattr(owner, name)
+                    yield path_of(self._stream.models[0], path[:depth]), getattr(owner, name)
                     break
                 owner = getattr(owner, name)
 
@@ -145,7 +149,7 @@ def encoder_for(stream: Stream[E]) -> Encoder[E]:
 def is_flat(stream: Stream[Any]) -> bool:
     """Whether an event's record is just its fields under their own names."""
     return not (
-        any(field.validation_alias for field in stream.model.model_fields.values())
+        any(field.validation_alias for field in stream.models[0].model_fields.values())
         or any(column.kind is Kind.JSON for column in stream.columns.values())
     )
 

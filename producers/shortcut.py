@@ -23,7 +23,7 @@ _new = tuple.__new__  # quicker than `Outgoing(...)`
 
 @cache
 def shortcut_for(stream: Stream[Any]) -> Shortcut:
-    model, quick = stream.model, quick_validator(stream)
+    model, quick = stream.models[0], quick_validator(stream)
     id_field, time_field = stream.id, stream.time
     if (
         quick is None

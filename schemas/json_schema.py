@@ -17,17 +17,17 @@ class _WithEpochTimes(GenerateJsonSchema):
 
 def record_schema(stream: Stream[Any]) -> dict[str, Any]:
     """The model's schema, with each field where records have it and the ID and time required."""
-    schema = stream.model.model_json_schema(schema_generator=_WithEpochTimes)
+    schema = stream.models[0].model_json_schema(schema_generator=_WithEpochTimes)
     essential = {
         path.partition(".")[0] for path in (stream.id, stream.time) if isinstance(path, str)
     }
     described = list(schema["properties"].values())
     schema |= {"properties": {}, "required": []}
     for (name, field), description in zip(
-        stream.model.model_fields.items(), described, strict=True
+        stream.models[0].model_fields.items(), described, strict=True
     ):
         required = field.is_required() or name in essential
-        _place(schema, record_path(stream.model, name), description, required)
+        _place(schema, record_path(stream.models[0], name), description, required)
     return {"$schema": GenerateJsonSchema.schema_dialect, **schema}
 
 

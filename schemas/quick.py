@@ -39,7 +39,7 @@ _BOUNDS = {
 
 def quick_validator(stream: Stream[Any]) -> SchemaValidator | None:
     """Gives stored values by field name. None for a model that runs code of its own."""
-    model: Any = stream.model.__pydantic_core_schema__
+    model: Any = stream.models[0].__pydantic_core_schema__
     if (
         model["type"] != "model"
         or model["schema"]["type"] != "model-fields"

@@ -38,8 +38,8 @@ class RowReader(Generic[E]):
     """Turns a stream's events into rows of stored values. Raises only `InvalidEventError`."""
 
     def __init__(self, stream: Stream[E]) -> None:
-        self._model = stream.model
-        self.has_decimals = "'type': 'decimal'" in str(stream.model.__pydantic_core_schema__)
+        self._model = stream.models[0]
+        self.has_decimals = "'type': 'decimal'" in str(stream.models[0].__pydantic_core_schema__)
         zone = find_zone(stream.zone) if stream.zone else None
         paths = {name: name for name in stream.columns}
         essentials = {"event_id": stream.id, "event_time": stream.time}

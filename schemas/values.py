@@ -4,9 +4,7 @@ Numbers and booleans stay as they are; all else is text in one spelling. `to_sto
 PostgreSQL would refuse, because there one bad value fails its whole batch.
 """
 
-import json
 import math
-import re
 from collections.abc import Callable
 from datetime import UTC, date, datetime, tzinfo
 from decimal import Decimal
@@ -14,14 +12,11 @@ from enum import Enum
 from typing import Any
 from uuid import UUID
 
-from pydantic_core import to_json, to_jsonable_python
-
 from inorder.schemas.columns import Column, Kind
+from inorder.schemas.nested import NO_NUL, as_jsonb, from_jsonb, spelled
 
 MAX_INTEGER = 2**63 - 1
 MAX_DECIMAL_DIGITS = 1000
-_NO_NUL = "holds a NUL character, which PostgreSQL cannot store"
-_JSON_NUL = re.compile(r"(?<!\\)(?:\\\\)*\\u0000")
 
 Convert = Callable[[Any], Any]
 
@@ -42,15 +37,15 @@ def to_stored(column: Column, zone: tzinfo | None = None) -> Convert:
 
 def from_stored(kind: Kind, values: list[Any]) -> list[Any]:
     """A frame's column as Python values. Frames already hold dates and times as such."""
-    parsers: dict[Kind, Convert] = {Kind.DECIMAL: Decimal, Kind.UUID: UUID, Kind.JSON: json.loads}
+    parsers: dict[Kind, Convert] = {Kind.DECIMAL: Decimal, Kind.UUID: UUID, Kind.JSON: from_jsonb}
     parse = parsers.get(kind)
     return [None if value is None else parse(value) for value in values] if parse else values
 
 
 def _text(value: Any) -> str:
-    text = value if type(value) is str else str(to_jsonable_python(value))
+    text = value if type(value) is str else str(spelled(value))
     if "\0" in text:
-        raise ValueError(_NO_NUL)
+        raise ValueError(NO_NUL)
     text.encode()  # refuses a lone surrogate
     return text
 
@@ -58,17 +53,21 @@ def _text(value: Any) -> str:
 def _integer(value: Any) -> int:
     if not -MAX_INTEGER - 1 <= value <= MAX_INTEGER:
         raise ValueError("does not fit a 64-bit integer; declare it as Decimal or text")
-    return int(value)
+    if (whole := int(value)) != value:
+        raise ValueError("is not a whole number")
+    return whole
 
 
 def _float(value: Any) -> float:
     if not math.isfinite(value):
         raise ValueError("is not a finite number")
+    if type(value) is int and float(value) != value:
+        raise ValueError("would be rounded as a float; declare it as Decimal")
     return float(value)
 
 
 def _decimal(value: Any) -> str:
-    number = Decimal(value)
+    number = Decimal(repr(value) if type(value) is float else value)
     if not number.is_finite():
         raise ValueError("is not a finite number")
     if (
@@ -90,13 +89,6 @@ def _time(value: datetime, zone: tzinfo | None) -> str:
         raise ValueError("lies outside the years 1 to 9999") from None
 
 
-def _json(value: Any) -> str:
-    text = to_json(value, inf_nan_mode="strings").decode()
-    if _JSON_NUL.search(text):
-        raise ValueError(_NO_NUL)
-    return text
-
-
 _CONVERTERS: dict[Kind, Convert] = {
     Kind.TEXT: _text,
     Kind.INTEGER: _integer,
@@ -105,5 +97,5 @@ _CONVERTERS: dict[Kind, Convert] = {
     Kind.BOOLEAN: bool,
     Kind.UUID: lambda value: str(value if isinstance(value, UUID) else UUID(value)),
     Kind.DATE: date.isoformat,
-    Kind.JSON: _json,
+    Kind.JSON: as_jsonb,
 }

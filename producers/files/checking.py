@@ -33,7 +33,7 @@ class Checker:
         self._id = stream.id.split(".") if isinstance(stream.id, str) else []
         self._time = stream.time.split(".") if isinstance(stream.time, str) else []
         textual = stream.columns["event_id"].kind in (Kind.UUID, Kind.TEXT)
-        self._makes_ids = textual and _has_default(stream.model, self._id)
+        self._makes_ids = textual and _has_default(stream.models[0], self._id)
         self._done = 0
         self.stamps = False
         """Whether a row with no time gets the present one."""
@@ -46,7 +46,7 @@ class Checker:
             event, keys = self._reader.parse(first), set(json.loads(first))
         except (ValueError, TypeError):
             return False
-        model = self._stream.model
+        model = self._stream.models[0]
         known = {record_path(model, name)[0] for name in model.model_fields}
         return is_default(event, self._time) and keys <= known
 
@@ -85,7 +85,7 @@ class Checker:
         """The quick way, for a field with one spelling in a record that never mentions it."""
         values, stamped = list(records), [False] * len(records)
         for path, allowed in ((self._id, self._makes_ids), (self._time, self.stamps)):
-            if not (allowed and _is_plain(self._stream.model, path)):
+            if not (allowed and _is_plain(self._stream.models[0], path)):
                 continue
             name = json.dumps(path[0]).encode()
             raw = pl.Series(values, dtype=pl.Binary)
@@ -103,9 +103,9 @@ class Checker:
             return value, stamped
         changes = []
         if self._makes_ids and is_default(event, self._id):
-            changes.append((path_of(self._stream.model, self._id), self._made_id(index)))
+            changes.append((path_of(self._stream.models[0], self._id), self._made_id(index)))
         if self.stamps and is_default(event, self._time):
-            changes.append((path_of(self._stream.model, self._time), self._made_time(index)))
+            changes.append((path_of(self._stream.models[0], self._time), self._made_time(index)))
             stamped = True
         return with_values(value, changes), stamped
 

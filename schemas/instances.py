@@ -1,0 +1,125 @@
+"""Instances of a user's model from stored values, and back. No validator runs a second time."""
+
+from collections.abc import Callable, Sequence
+from datetime import UTC, date, datetime
+from decimal import Decimal
+from functools import cache
+from itertools import repeat
+from typing import Any, Generic
+from uuid import UUID
+
+import polars as pl
+from pydantic import BaseModel
+
+from inorder.schemas import frames, names
+from inorder.schemas.columns import Kind, columns_of
+from inorder.schemas.errors import InvalidEventError
+from inorder.schemas.restoring import builder, restorer
+from inorder.schemas.rows import printable
+from inorder.schemas.source import E, Source
+from inorder.schemas.values import Convert, to_stored
+
+Stored = tuple[Any, ...]
+"""A row's stored values, in the order of its model's fields."""
+
+_FROM_TEXT: dict[Kind, Convert] = {Kind.DECIMAL: Decimal, Kind.UUID: UUID}
+_FROM_ISO: dict[Kind, Convert] = {Kind.TIME: datetime.fromisoformat, Kind.DATE: date.fromisoformat}
+
+
+def events(source: Source[Any], frame: pl.DataFrame) -> list[Any]:
+    """An instance for each row of a history. Of a union, that of the row's own model."""
+    if len(source.models) == 1:
+        return instances(source.models[0], frame)
+    assert source.tag
+    built: list[Any] = [None] * frame.height
+    for model in source.models:
+        own = frame[source.tag].is_in([tag for tag, m in source.tagged.items() if m is model])
+        for index, event in zip(own.arg_true(), instances(model, frame.filter(own)), strict=True):
+            built[index] = event
+    return built
+
+
+def instances(model: type[E], frame: pl.DataFrame) -> list[E]:
+    """An instance for each row. The frame has a column for each field, and may have others."""
+    columns = []
+    for name, restore in _restorers(model).items():
+        values = _listed(frame[name])
+        columns.append([v if v is None else restore(v) for v in values] if restore else values)
+    rows = zip(*columns, strict=True) if columns else repeat((), frame.height)
+    return list(map(builder(model), map(dict, map(zip, repeat(list(model.model_fields)), rows))))
+
+
+class Rows(Generic[E]):
+    """The rows of a table whose columns are a model's fields."""
+
+    def __init__(self, model: type[E]) -> None:
+        self.columns = columns_of(model)
+        for name in self.columns:
+            names.check_field(name)
+        self._model, self._build = model, builder(model)
+        self._store = [(name, to_stored(column)) for name, column in self.columns.items()]
+        self._restore = [
+            (name, _then(_FROM_ISO.get(self.columns[name].kind), restore))
+            for name, restore in _restorers(model).items()
+        ]
+
+    def stored(self, row: E) -> Stored:
+        """Raises `InvalidEventError` for a row that cannot be stored."""
+        if not isinstance(row, self._model):
+            raise InvalidEventError(f"is a {type(row).__name__}, not a {self._model.__name__}")
+        values, fields = [], row.__dict__
+        for name, store in self._store:
+            try:
+                values.append(store(fields[name]))
+            except Exception as error:  # a step may have put anything there
+                raise InvalidEventError(printable(str(error)), name) from None
+        return tuple(values)
+
+    def restored(self, stored: Stored) -> E:
+        """A new instance, which shares nothing that can be changed with any other."""
+        row: E = self._build(
+            {
+                name: value if restore is None or value is None else restore(value)
+                for (name, restore), value in zip(self._restore, stored, strict=True)
+            }
+        )
+        return row
+
+    def as_stored(self, row: E) -> E:
+        """The row as it would come back from PostgreSQL."""
+        return self.restored(self.stored(row))
+
+    def frame(self, rows: Sequence[Stored]) -> pl.DataFrame:
+        columns = enumerate(self.columns.values())
+        return pl.DataFrame(
+            [series(c.name, [row[at] for row in rows], c.kind) for at, c in columns]
+        )
+
+
+def series(name: str, stored: Sequence[Any], kind: Kind) -> pl.Series:
+    """Stored values as a frame's column."""
+    if kind not in _FROM_ISO:
+        return pl.Series(name, stored, frames.dtype(kind))
+    text = pl.Series(name, stored, pl.String)
+    if kind is Kind.DATE:
+        return text.str.to_date("%F")
+    return text.str.to_datetime("%+", time_unit="us", time_zone="UTC", cache=False)
+
+
+def _listed(column: pl.Series) -> list[Any]:
+    if column.dtype != frames.TIME:
+        return column.to_list()
+    naive = column.to_numpy().tolist()  # several times quicker than Polars with a zone
+    return [time and datetime.combine(time, time.time(), UTC) for time in naive]
+
+
+@cache
+def _restorers(model: type[BaseModel]) -> dict[str, Convert | None]:
+    return {
+        name: _then(_FROM_TEXT.get(column.kind), restorer(model, name, column.kind))
+        for name, column in columns_of(model).items()
+    }
+
+
+def _then(first: Convert | None, second: Convert | None) -> Callable[[Any], Any] | None:
+    return (lambda value: second(first(value))) if first and second else first or second
