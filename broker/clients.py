@@ -14,6 +14,7 @@ from inorder.schemas.settings import Settings
 SESSION_TIMEOUT_S = 6  # the least that a broker allows by default
 CONNECT_TIMEOUT_S = 10
 REFUSED_TIMEOUT_S = 2
+MESSAGE_BYTES = 1_000_000
 
 log = logging.getLogger("inorder.kafka")
 Client = TypeVar("Client")
@@ -74,7 +75,7 @@ class Cluster:
         self._refusal: KafkaError | None = None
         self._last_error: KafkaError | None = None
         self._warned_at = float("-inf")
-        self._connected = self._all_down = False
+        self._connected = False
 
     def admin(self, required: Properties = _UNTUNED) -> AdminClient:
         """A client that has reached the cluster. Raises promptly if it cannot."""
@@ -90,13 +91,15 @@ class Cluster:
             {"enable.idempotence": True, "acks": "all", **required},
         )
 
-    def consumer(self, group: str, tuning: Properties = _UNTUNED) -> Consumer:
+    def consumer(
+        self, group: str, tuning: Properties = _UNTUNED, required: Properties = _UNTUNED
+    ) -> Consumer:
         """A consumer that reads only committed records, and never commits or skips by itself."""
         return self._create(
             Consumer,
             {
                 "session.timeout.ms": SESSION_TIMEOUT_S * 1000,
-                "heartbeat.interval.ms": 500,
+                "heartbeat.interval.ms": 1000,
                 "fetch.queue.backoff.ms": 10,
                 "fetch.max.bytes": 2 << 20,
                 "queued.max.messages.kbytes": 32 << 10,
@@ -110,15 +113,17 @@ class Cluster:
                 "enable.auto.commit": False,
                 "enable.partition.eof": False,
                 "auto.offset.reset": "error",
+                "message.max.bytes": MESSAGE_BYTES,  # a consumer takes larger records all the same
+                **required,
             },
         )
 
     def reach(self, client: AdminClient | Producer) -> None:
         """Return once a broker has answered `client`."""
-        began = time.monotonic()
+        began, patience = time.monotonic(), 1
         while True:
             try:
-                self.id = client.list_topics(timeout=1).cluster_id or ""
+                self.id = client.list_topics(timeout=patience).cluster_id or ""
             except KafkaException:
                 client.poll(0)
                 self.check()
@@ -127,22 +132,23 @@ class Cluster:
                     raise self.unreachable(self._last_error) from None
                 if time.monotonic() > began + CONNECT_TIMEOUT_S:
                     raise self.unreachable(self._last_error, _SILENCE_CURE) from None
+                if not self._last_error:  # the cluster may just be large or far away
+                    patience = CONNECT_TIMEOUT_S
             else:
                 self._connected = True
                 return
-
-    @property
-    def is_answering(self) -> bool:
-        """False from when every broker is down until one answers a request again."""
-        return not self._all_down
-
-    def heard(self) -> None:
-        self._all_down = False
 
     def check(self) -> None:
         """Raise if Kafka has told a client something that retrying cannot mend."""
         if self._refusal:
             raise self.explain(self._refusal)
+
+    def forgive(self) -> bool:
+        """Forget a refusal, to try again. False if it has left a client unusable."""
+        if self._refusal and self._refusal.fatal():
+            return False
+        self._refusal = None
+        return True
 
     def explain(self, error: KafkaError) -> InorderError:
         if _is_refusal(error):
@@ -162,9 +168,7 @@ class Cluster:
         """Take in an error that a client reported. librdkafka retries the passing ones itself."""
         if error.fatal() or _is_refusal(error) or error.code() in _UNREADABLE:
             self._refusal = error
-        elif error.code() == KafkaError._ALL_BROKERS_DOWN:
-            self._all_down = True
-        else:
+        elif error.code() != KafkaError._ALL_BROKERS_DOWN:  # which would hide why they are
             self._last_error = error
         if self._connected and not self._refusal and time.monotonic() > self._warned_at + 10:
             self._warned_at = time.monotonic()
@@ -180,6 +184,7 @@ class Cluster:
             "socket.nagle.disable": True,
             "topic.metadata.refresh.interval.ms": 5000,  # added partitions are noticed by this
             "allow.auto.create.topics": False,
+            "enable.metrics.push": False,
             "log_level": 0,  # errors reach `note`
             **tuning,
             **self.settings.kafka_properties,

@@ -1,5 +1,6 @@
 """Reads records in batches: as a member of a group, or from a range of offsets."""
 
+import logging
 import threading
 import time
 from collections.abc import Iterator, Mapping, Sequence
@@ -9,13 +10,17 @@ from typing import Any
 from confluent_kafka import Consumer, KafkaError, KafkaException, Message, TopicPartition
 
 from inorder.broker.clients import CONNECT_TIMEOUT_S, Cluster, Properties
+from inorder.broker.topics import Commit, Topic, Topics, epoch_of
 
 Place = tuple[str, int]
 """A topic and a partition."""
 
-COMMIT_INTERVAL_S = 0.25
+COMMIT_S, RECOMMIT_S = 1, 10
+"""How often new offsets are committed, and how often all are, in case a commit was lost."""
 CLOSE_TIMEOUT_S = 2
-_SIP = 1_000
+_AT_ONCE = 1_000  # records, which then stay in the CPU's cache
+
+log = logging.getLogger("inorder.kafka")
 
 
 def place_of(message: Message) -> tuple[str, int, int]:
@@ -26,103 +31,117 @@ def place_of(message: Message) -> tuple[str, int, int]:
 class GroupReader:
     """A group member that reads nothing until its owner says where to start.
 
-    After every rebalance, and after an offset falls out of the log, `reading` is false and the
-    owner must forget what it holds and call `start_at`. No batch ever spans such a change.
+    After every rebalance, and after an offset falls out of the log, `generation` changes. The
+    owner must then forget what it holds and call `start_at`.
     """
 
-    def __init__(
-        self, cluster: Cluster, group: str, topics: Sequence[str], tuning: Properties
-    ) -> None:
+    def __init__(self, cluster: Cluster, group: str, tuning: Properties) -> None:
+        self.cluster, self.group = cluster, group
         self.assigned: list[Place] = []
-        self.reading = False
-        self._cluster = cluster
-        self._uncommitted: dict[Place, int] = {}
-        self._commit_due = 0.0
+        self.generation = 0
+        self._reached: dict[Place, Commit] = {}
+        self._metadata: dict[str, str] = {}
+        self._committed_at, self._has_moved = 0.0, False
+        self._committing = threading.Lock()
         self._consumer = cluster.consumer(group, tuning)
+
+    def subscribe(self, topics: Sequence[str]) -> None:
         self._consumer.subscribe(list(topics), on_assign=self._on_assign, on_revoke=self._on_revoke)
 
     def start_at(self, offsets: Mapping[Place, int]) -> None:
-        self._consumer.assign([TopicPartition(*place, at) for place, at in offsets.items()])
-        self.reading = True
+        """Read these of the assigned partitions, and no others."""
+        if self.assigned:
+            self._consumer.assign([TopicPartition(*place, at) for place, at in offsets.items()])
 
-    def stop_reading(self) -> None:
-        if self.reading:
-            self._consumer.assign([])
-        self.reading = False
-
-    def poll(
-        self, timeout: float, linger: float, most: int, most_bytes: int, *, patience: float = 0
-    ) -> Iterator[list[Message]]:
-        """Wait up to `timeout` for a record, and once for `linger` when no more are at hand.
-
-        For `patience` seconds, it goes on waiting for as long as records keep coming.
-
-        Records come a few at a time, while they are in the CPU's cache. They are void unless
-        `reading` is still true after the last.
-        """
-        count = size = 0
+    def wait(self, timeout: float) -> list[Message]:
+        """The next record, if one comes in time."""
         first = self._consumer.poll(timeout)
-        pending, patient_until = [] if first is None else [first], time.monotonic() + patience
-        while first is not None and count < most and size < most_bytes:
-            sip, patient = min(most, _SIP), time.monotonic() < patient_until
-            messages, pending = pending + self._consumer.consume(sip, linger * patient), []
-            count, size = count + len(messages), size + sum(map(len, messages))
-            yield self._without_errors(messages)
-            if len(messages) < sip:
-                if patient and messages:
-                    continue
-                if patient or not linger:
-                    break
-                time.sleep(linger)  # reading nothing meanwhile, so records gather into few fetches
-                linger = 0
-        self._cluster.check()
-        if self._uncommitted and time.monotonic() >= self._commit_due:
-            self._commit()
+        return self._checked([] if first is None else [first])
 
-    def positions(self) -> dict[Place, int]:
+    def take(self, most: int, linger: float = 0) -> list[Message]:
+        """`most` records, or as many as there are after `linger` seconds."""
+        return self._checked(self._consumer.consume(most, linger))
+
+    def lots(
+        self, most: int, most_bytes: int, linger: float, patience: float
+    ) -> Iterator[list[Message]]:
+        """Records, a few at a time, until they come slowly and `patience` has run out."""
+        count = size = 0
+        patient_until = time.monotonic() + patience
+        while count < most and size < most_bytes:
+            yield (messages := self.take(_AT_ONCE, linger))
+            count, size = count + len(messages), size + sum(map(len, messages))
+            if len(messages) < (1 if time.monotonic() < patient_until else _AT_ONCE):
+                return
+
+    def positions(self) -> dict[Place, Commit]:
         """The next offsets to read, past any transaction markers, where reading has begun."""
         found = self._consumer.position([TopicPartition(*place) for place in self.assigned])
-        return {(at.topic, at.partition): at.offset for at in found if at.offset >= 0}
+        return {
+            (p.topic, p.partition): Commit(p.offset, epoch_of(p)) for p in found if p.offset >= 0
+        }
 
     def known_end(self, place: Place) -> int:
         """The partition's end as of the last fetch; negative before the first."""
         return self._consumer.get_watermark_offsets(TopicPartition(*place), cached=True)[1]
 
-    def commit_soon(self, place: Place, offset: int) -> None:
-        """Commit `offset` shortly, unless the partition is taken away first."""
-        if place in self.assigned:
-            self._uncommitted[place] = offset
+    def committed(self, topics: Topics, topic: Topic) -> dict[int, Commit]:
+        """The group's commits in the assigned partitions, with those that are yet to be sent."""
+        found = topics.committed(self.group, topic, self._consumer)
+        found |= {p: at for (name, p), at in self._reached.items() if name == topic.name}
+        return {p: at for p, at in found.items() if (topic.name, p) in self.assigned}
+
+    def commit_soon(self, place: Place, reached: Commit) -> None:
+        """Commit this shortly, unless the partition is taken away first."""
+        if place in self.assigned and self._reached.get(place) != reached:
+            self._reached[place], self._has_moved = reached, True
+
+    def annotate(self, metadata: Mapping[str, str]) -> None:
+        """Set the metadata of each topic's commits. Another thread may call this."""
+        if metadata != self._metadata:
+            self._metadata = dict(metadata)
+            self._commit()
 
     def close(self) -> None:
         """Leave the group. If Kafka does not answer, the session runs out instead."""
-        if self._uncommitted:
-            self._commit()
+        self._commit()
+        with self._committing:
+            self._reached = {}
         leaving = threading.Thread(target=self._consumer.close, daemon=True)
         leaving.start()
         leaving.join(CLOSE_TIMEOUT_S)
 
-    def _without_errors(self, messages: list[Message]) -> list[Message]:
+    def _checked(self, messages: list[Message]) -> list[Message]:
         errors = [error for error in map(Message.error, messages) if error is not None]
         for error in errors:
             if error.code() == KafkaError._AUTO_OFFSET_RESET:
-                self.stop_reading()
+                log.warning("Kafka no longer has an offset that was being read: %s", error.str())
+                self.start_at({})
+                self.generation += 1
             else:
-                self._cluster.note(error)
+                self.cluster.note(error)
+        self.cluster.check()
+        if time.monotonic() >= self._committed_at + (COMMIT_S if self._has_moved else RECOMMIT_S):
+            self._commit()
         return [message for message in messages if message.error() is None] if errors else messages
 
     def _commit(self) -> None:
-        offsets = [TopicPartition(*place, at) for place, at in self._uncommitted.items()]
-        self._uncommitted, self._commit_due = {}, time.monotonic() + COMMIT_INTERVAL_S
-        with suppress(KafkaException):  # a lost commit only means that some work is repeated
-            self._consumer.commit(offsets=offsets, asynchronous=True)
+        with self._committing, suppress(KafkaException):  # a lost one only repeats some work
+            if offsets := [
+                TopicPartition(topic, partition, at.offset, self._metadata.get(topic, ""), at.epoch)
+                for (topic, partition), at in self._reached.copy().items()
+            ]:
+                self._committed_at, self._has_moved = time.monotonic(), False
+                self._consumer.commit(offsets=offsets, asynchronous=True)
 
     def _on_assign(self, consumer: Consumer, partitions: list[TopicPartition]) -> None:
         consumer.assign([])
         self.assigned = [(partition.topic, partition.partition) for partition in partitions]
-        self.reading = False
+        self.generation += 1
 
     def _on_revoke(self, *_: Any) -> None:
-        self.assigned, self.reading, self._uncommitted = [], False, {}
+        self.assigned, self._reached = [], {}
+        self.generation += 1
 
 
 def read_ranges(
@@ -134,7 +153,7 @@ def read_ranges(
         consumer.assign([TopicPartition(topic, p, offsets.start) for p, offsets in left.items()])
         deadline = time.monotonic() + CONNECT_TIMEOUT_S
         while left:
-            messages = consumer.consume(20 * _SIP, 0.05)
+            messages = consumer.consume(20 * _AT_ONCE, 0.05)
             for error in (message.error() for message in messages):
                 if error is not None:
                     raise cluster.explain(error)

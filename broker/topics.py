@@ -2,10 +2,10 @@
 
 import time
 from collections.abc import Callable, Iterable, Mapping
-from concurrent.futures import Future
+from concurrent.futures import Future, wait
 from dataclasses import dataclass
 from datetime import datetime
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from confluent_kafka import (
     OFFSET_INVALID,
@@ -25,8 +25,10 @@ REQUEST_TIMEOUT_S = 5
 ELECTION_S = 3
 SETTLE_S = 30
 """How long a cluster may take to serve a new topic or a first group."""
-WATCH_INTERVAL_S = 3
 REPLICAS = 3
+GROUP_CLIENTS = 16
+UNKNOWN_ID = "A" * 22
+"""Zero, which is the ID of every topic before Kafka 2.8."""
 
 _CLUSTER_DEFAULT = -1
 _FORBIDDEN = KafkaError.TOPIC_AUTHORIZATION_FAILED, KafkaError.CLUSTER_AUTHORIZATION_FAILED
@@ -50,6 +52,20 @@ class Topic:
     partitions: int
 
 
+class Commit(NamedTuple):
+    """Where a group stands in a partition."""
+
+    offset: int
+    epoch: int = -1
+    """The leader epoch of the last record that was read, if that is known."""
+    metadata: str = ""
+
+
+def same_topic(one_id: str, other_id: str) -> bool:
+    """Whether two IDs may be one topic's."""
+    return one_id == other_id or UNKNOWN_ID in (one_id, other_id)
+
+
 class Topics:
     """Asks the cluster. Every call raises `UnreachableError` rather than hang."""
 
@@ -66,14 +82,22 @@ class Topics:
         if self.in_memory:
             listed = self.admin.list_topics(name, REQUEST_TIMEOUT_S).topics[name]
             return Topic(name, self.cluster.id, len(listed.partitions))
-        return _patiently(lambda: self._topic_from(name, self.ask_about(name)))
+        if topic := _patiently(lambda: self.find_all([name]))[name]:
+            return topic
+        raise MissingTopicError(name)
 
-    def ask_about(self, name: str) -> Future[Any]:
-        names = TopicCollection([name])
-        asked: Future[Any] = self.admin.describe_topics(names, request_timeout=REQUEST_TIMEOUT_S)[
-            name
-        ]
-        return asked
+    def find_all(self, names: Iterable[str]) -> dict[str, Topic | None]:
+        """In one request. None stands for a topic that does not exist."""
+
+        def topic(name: str, asked: Future[Any]) -> Topic | None:
+            if self.error_code(asked) == KafkaError.UNKNOWN_TOPIC_OR_PART:
+                return None
+            found = self.result(asked)
+            return Topic(name, str(found.topic_id), len(found.partitions))
+
+        wanted = TopicCollection(list(dict.fromkeys(names)))
+        asked = self.admin.describe_topics(wanted, request_timeout=REQUEST_TIMEOUT_S)
+        return {name: topic(name, future) for name, future in asked.items()}
 
     def config(self, name: str) -> dict[str, str] | None:
         """A topic's settings, or None if this user may not read them."""
@@ -88,13 +112,16 @@ class Topics:
         config = {**durability, **config}
         new = NewTopic(name, partitions, replicas, config=config)
         created = self.admin.create_topics([new], request_timeout=SETTLE_S)[name]
-        if _code(created) in (KafkaError.TOPIC_AUTHORIZATION_FAILED, KafkaError.POLICY_VIOLATION):
+        if self.error_code(created) in (
+            KafkaError.TOPIC_AUTHORIZATION_FAILED,
+            KafkaError.POLICY_VIOLATION,
+        ):
             settings = ", ".join(f"{key}={value}" for key, value in config.items())
             raise InorderError(
                 f"This Kafka user may not create the topic {name}; have it created with "
                 f"{partitions} partitions and {settings}, then run `inorder migrate` again."
             )
-        if _code(created) != KafkaError.TOPIC_ALREADY_EXISTS:
+        if self.error_code(created) != KafkaError.TOPIC_ALREADY_EXISTS:
             self.result(created)
         topic = _patiently(lambda: self.find(name), SETTLE_S, MissingTopicError)
         _patiently(lambda: self.ends(topic), SETTLE_S)
@@ -107,17 +134,29 @@ class Topics:
         """The offsets that the next records will get, even behind an open transaction."""
         return self._offsets(topic, OffsetSpec.latest())
 
+    def epochs(self, topic: Topic) -> dict[int, int]:
+        """Each partition's leader epoch, which rises with every election."""
+        return {p: at.leader_epoch for p, at in self._listed(topic, OffsetSpec.latest()).items()}
+
     def at(self, topic: Topic, moment: datetime) -> Offsets:
         """The first offsets stamped `moment` or later."""
         ends = self.ends(topic)
         found = self._offsets(topic, OffsetSpec.for_timestamp(int(moment.timestamp() * 1000)))
         return {partition: at if at >= 0 else ends[partition] for partition, at in found.items()}
 
-    def committed(self, group: str, topic: Topic) -> Offsets:
-        """Leaves out the partitions in which the group has committed nothing."""
+    def committed(
+        self, group: str, topic: Topic, member: Consumer | None = None
+    ) -> dict[int, Commit]:
+        """Leaves out the partitions that have no commit. Asking a `member` saves a client."""
         asked = _partitions(topic)
-        found = self._as_group(group, lambda client: client.committed(asked, REQUEST_TIMEOUT_S))
-        return {at.partition: at.offset for at in found if at.offset >= 0}
+        found = self._as_group(
+            group, lambda client: client.committed(asked, REQUEST_TIMEOUT_S), client=member
+        )
+        return {
+            at.partition: Commit(at.offset, epoch_of(at), at.metadata or "")
+            for at in found
+            if at.offset >= 0
+        }
 
     def move_group(self, group: str, topic: Topic, offsets: Offsets) -> bool:
         """Commit for a group. Returns False if it has members, which Kafka does not allow."""
@@ -135,11 +174,19 @@ class Topics:
 
     def result(self, future: Future[T]) -> T:
         self.admin.poll(0)
+        self.error_code(future)
         try:
             return future.result()
         except KafkaException as error:
             self.cluster.check()
             raise self.cluster.explain(error.args[0]) from None
+
+    def error_code(self, future: Future[Any]) -> int | None:
+        """Waits for an answer. librdkafka can lose a request when its broker goes away."""
+        if not wait([future], SETTLE_S + REQUEST_TIMEOUT_S).done:
+            raise self.cluster.unreachable(None)
+        error = future.exception()
+        return error.args[0].code() if isinstance(error, KafkaException) else None
 
     def _replication(self) -> tuple[int, dict[str, str]]:
         """Three replicas where three brokers run, and never fewer than the cluster's default."""
@@ -154,9 +201,9 @@ class Topics:
     def _config(self, resource: ConfigResource) -> dict[str, str] | None:
         def ask() -> dict[str, str] | None:
             asked = self.admin.describe_configs([resource], request_timeout=REQUEST_TIMEOUT_S)
-            if _code(asked[resource]) == KafkaError.UNKNOWN_TOPIC_OR_PART:
+            if self.error_code(asked[resource]) == KafkaError.UNKNOWN_TOPIC_OR_PART:
                 raise MissingTopicError(resource.name)
-            if _code(asked[resource]) in _FORBIDDEN:
+            if self.error_code(asked[resource]) in _FORBIDDEN:
                 return None
             return {key: entry.value for key, entry in self.result(asked[resource]).items()}
 
@@ -167,17 +214,20 @@ class Topics:
         group: str,
         request: Callable[[Consumer], list[TopicPartition]],
         patience_s: float = ELECTION_S,
+        client: Consumer | None = None,
     ) -> list[TopicPartition]:
-        """Ask through a consumer that never joins.
+        """Ask through a consumer, by default one that never joins.
 
         librdkafka's admin calls for group offsets crash the process if the coordinator has moved.
         """
-        if group not in self._group_clients:
-            self._group_clients[group] = self.cluster.consumer(group)
-        client = self._group_clients[group]
+        if not (client := client or self._group_clients.get(group)):
+            if len(self._group_clients) >= GROUP_CLIENTS:  # each takes a dozen file descriptors
+                self._group_clients.popitem()[1].close()
+            client = self._group_clients[group] = self.cluster.consumer(group)
 
         def ask() -> list[TopicPartition]:
-            client.poll(0)
+            if group in self._group_clients:
+                self._group_clients[group].poll(0)
             try:
                 found = request(client)
             except KafkaException as error:
@@ -188,53 +238,22 @@ class Topics:
 
         return _patiently(ask, patience_s)
 
-    def _topic_from(self, name: str, asked: Future[Any]) -> Topic:
-        if _code(asked) == KafkaError.UNKNOWN_TOPIC_OR_PART:
-            raise MissingTopicError(name)
-        found = self.result(asked)
-        return Topic(name, str(found.topic_id), len(found.partitions))
-
     def _offsets(self, topic: Topic, spec: Any) -> Offsets:
-        def ask() -> Offsets:
+        return {partition: at.offset for partition, at in self._listed(topic, spec).items()}
+
+    def _listed(self, topic: Topic, spec: Any) -> dict[int, Any]:
+        def ask() -> dict[int, Any]:
             asked = self.admin.list_offsets(
                 dict.fromkeys(_partitions(topic), spec),
                 isolation_level=IsolationLevel.READ_UNCOMMITTED,
                 request_timeout=REQUEST_TIMEOUT_S,
             )
-            found = {at.partition: self.result(future).offset for at, future in asked.items()}
-            if OFFSET_INVALID in found.values():  # how librdkafka reports a silent leader
+            found = {at.partition: self.result(future) for at, future in asked.items()}
+            if any(at.offset == OFFSET_INVALID for at in found.values()):  # a silent leader
                 raise self.cluster.unreachable(None)
             return found
 
         return _patiently(ask)
-
-
-class TopicWatch:
-    """Notices, without ever blocking, that a topic was deleted or created anew."""
-
-    def __init__(self, topics: Topics, watched: Iterable[Topic]) -> None:
-        self._topics = topics
-        self._watched = [] if topics.in_memory else list(watched)
-        self._asked: dict[Topic, Future[Any]] = {}
-        self._due = time.monotonic() + WATCH_INTERVAL_S
-
-    def replaced(self) -> Topic | None:
-        """A watched topic that is no longer there, if one is known."""
-        if time.monotonic() < self._due:
-            return None
-        self._due = time.monotonic() + WATCH_INTERVAL_S
-        self._topics.admin.poll(0)
-        answered = {topic: asked for topic, asked in self._asked.items() if asked.done()}
-        for topic in self._watched:
-            if topic in answered or topic not in self._asked:
-                self._asked[topic] = self._topics.ask_about(topic.name)
-        for topic, asked in answered.items():
-            if not asked.exception():
-                self._topics.cluster.heard()
-            gone = _code(asked) == KafkaError.UNKNOWN_TOPIC_OR_PART
-            if gone or (not asked.exception() and str(asked.result().topic_id) != topic.id):
-                return topic
-        return None
 
 
 def _patiently(
@@ -257,6 +276,5 @@ def _partitions(topic: Topic) -> list[TopicPartition]:
     return [TopicPartition(topic.name, partition) for partition in range(topic.partitions)]
 
 
-def _code(future: Future[Any]) -> int | None:
-    error = future.exception()
-    return error.args[0].code() if isinstance(error, KafkaException) else None
+def epoch_of(at: TopicPartition) -> int:
+    return -1 if at.leader_epoch is None else at.leader_epoch

@@ -139,6 +139,7 @@ def _facts(found: "Status", period: timedelta) -> Iterator[tuple[str, str]]:
         return f"{count:,}{'+' * (count >= MOST_COUNTED)}"
 
     counts = found.counts
+    skipped = f", {counts.skipped:,} skipped" if counts.skipped else ""
     yield "Workers", f"processors {found.processors}, sinks {found.sinks}"
     if lag := found.lag:
         yield "Lag", f"{lag.processor:,} at the processors, {lag.sink:,} at the sinks"
@@ -150,7 +151,7 @@ def _facts(found: "Status", period: timedelta) -> Iterator[tuple[str, str]]:
     yield (
         f"Last {_duration(period)}",
         f"{counts.applied:,} applied ({counts.late:,} late), {counts.repeated:,} repeated, "
-        f"{counts.dead:,} dead; keys repaired {counts.repaired:,}",
+        f"{counts.dead:,} dead{skipped}; keys repaired {counts.repaired:,}",
     )
     yield (
         "Stored",

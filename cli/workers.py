@@ -2,6 +2,7 @@
 
 import gc
 import os
+import resource
 import signal
 import sys
 import threading
@@ -15,13 +16,22 @@ from inorder.cli.main import report
 from inorder.cli.options import log_format_option, with_settings
 
 if TYPE_CHECKING:
+    from inorder.monitoring.health import Health
     from inorder.schemas import Settings
 
 STOP_WITHIN_S = 5
+OPEN_FILES = 10_240  # the most that macOS gives where it claims to have no limit
+
+
+class _Port(click.IntRange):
+    def convert(self, value: Any, *context: Any) -> Any:
+        """Kubernetes sets INORDER_METRICS_PORT to a URL if a Service is called inorder-metrics."""
+        return None if "://" in str(value) else super().convert(value, *context)
+
 
 _metrics_port = click.option(
     "--metrics-port",
-    type=click.IntRange(1, 65535),
+    type=_Port(1, 65535),
     envvar="INORDER_METRICS_PORT",
     help="Serve /metrics, /healthz and /readyz here.",
 )
@@ -42,11 +52,11 @@ _metrics_host = click.option(
 def processor(settings: "Settings", **options: Any) -> None:
     """Validate, reorder and aggregate events. Start as many as you like."""
 
-    def run(stop: threading.Event) -> None:
+    def run(stop: threading.Event, health: "Health") -> None:
         from inorder.processors.agent import run_processor
 
         _calm_the_collector()
-        run_processor(settings, stop)
+        run_processor(settings, stop, health)
 
     _work(run, **options)
 
@@ -59,11 +69,11 @@ def processor(settings: "Settings", **options: Any) -> None:
 def sink(settings: "Settings", **options: Any) -> None:
     """Write ordered events to PostgreSQL. Start as many as you like."""
 
-    def run(stop: threading.Event) -> None:
+    def run(stop: threading.Event, health: "Health") -> None:
         from inorder.sinks.worker import run_sink
 
         _calm_the_collector()
-        run_sink(settings, stop)
+        run_sink(settings, stop, health)
 
     _work(run, **options)
 
@@ -74,8 +84,16 @@ def _calm_the_collector() -> None:
     gc.set_threshold(200_000)
 
 
+def _allow_more_open_files() -> None:
+    """Each stream has Kafka clients of its own, and the usual soft limit is only 1,024."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    wanted = OPEN_FILES if hard == resource.RLIM_INFINITY else hard
+    if 0 <= soft < wanted:
+        resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))
+
+
 def _work(
-    run: Callable[[threading.Event], None],
+    run: Callable[[threading.Event, "Health"], None],
     metrics_port: int | None,
     metrics_host: str,
     log_format: str,
@@ -87,19 +105,21 @@ def _work(
     """
     os.environ.setdefault("POLARS_MAX_THREADS", "1")  # workers scale as processes
     set_up_logs(log_format)
+    _allow_more_open_files()
     stop = threading.Event()
     signals: list[int] = []
     failures: list[BaseException] = []
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, lambda got, _: signals.append(got))  # a handler must take no lock
-    if metrics_port:
-        from inorder.monitoring.health import serve_health
+    from inorder.monitoring.health import Health, serve_health
 
-        serve_health(metrics_host, metrics_port)
+    health = Health()
+    if metrics_port:
+        serve_health(health, metrics_host, metrics_port)
 
     def guarded() -> None:
         try:
-            run(stop)
+            run(stop, health)
         except BaseException as error:
             failures.append(error)
 

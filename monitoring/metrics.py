@@ -3,6 +3,11 @@
 from prometheus_client import Counter, Gauge, Histogram
 
 RECORDS_READ = Counter("inorder_processor_records", "Records read from Kafka.", ["stream"])
+AGGREGATED = Counter(
+    "inorder_processor_aggregated_events",
+    "Events that left the processor with their partial aggregates.",
+    ["stream"],
+)
 HELD_BYTES = Gauge("inorder_processor_held_bytes", "Size of the reorder buffer.", ["stream"])
 OUTCOMES = Counter(
     "inorder_sink_events",

@@ -1,11 +1,14 @@
 """Sets where a stream's workers read from: at its start, and again after a gap."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
 
-from inorder.broker.topics import Topic, Topics
+from inorder.broker import truncation
+from inorder.broker.topics import Commit, Topic, Topics, same_topic
 from inorder.postgres.database import Database
+from inorder.processors.losses import needs_recovery
 from inorder.schemas import InorderError, Stream
 from inorder.sinks import progress, registry
 from inorder.sinks.progress import Offset, Position
@@ -72,25 +75,41 @@ def recover(
 def _source_restart(
     db: Database, topics: Topics, stream: Stream[Any], source: Topic
 ) -> tuple[dict[int, Position], list[str]]:
-    stored, firsts, ends = (
-        progress.positions(db, stream.name),
-        topics.firsts(source),
-        topics.ends(source),
-    )
-    losses = [
-        progress.replaced(source.name, partition, at.position)
-        for partition, at in sorted(stored.items())
-        if at.topic_id != source.id or at.position > ends[partition]
-    ]
+    stored, firsts = progress.positions(db, stream.name), topics.firsts(source)
+    gone = {p: at for p, at in stored.items() if not same_topic(at.topic_id, source.id)}
+    losses = [progress.replaced(source.name, p, at.position) for p, at in sorted(gone.items())]
+    if gone or not stored:
+        stored = dict.fromkeys(firsts, Position(source.id, 0, 0))
+    cuts = _truncations(topics, stream, source, {p: at.position for p, at in stored.items()})
     positions = {}
     for partition, first in sorted(firsts.items()):
-        at = stored.get(partition, Position(source.id, 0, 0))
-        if at.topic_id != source.id or at.position > ends[partition]:
-            at = Position(source.id, 0, 0)
+        at = progress.position_in(stored, partition).under(source.id)
+        if (cut := cuts.get(partition)) is not None and not gone:
+            losses.append(truncation.describe(source, partition, cut))
+            at = at._replace(start=min(at.start, cut), position=min(at.position, cut))
         if at.position < first:
             losses.append(progress.missing(source.name, partition, at.position, first))
         positions[partition] = at._replace(position=max(at.position, first))
     return positions, losses
+
+
+def truncation_problems(
+    topics: Topics, stream: Stream[Any], source: Topic, applied: Mapping[int, int]
+) -> list[str]:
+    cuts = _truncations(topics, stream, source, applied).items()
+    return [needs_recovery(stream, truncation.describe(source, *cut)) for cut in sorted(cuts)]
+
+
+def _truncations(
+    topics: Topics, stream: Stream[Any], source: Topic, applied: Mapping[int, int]
+) -> dict[int, int]:
+    """Where Kafka has cut the source short of what is `applied`, or of what processors read."""
+    group = stream.processor_group(topics.cluster.settings.namespace)
+    unsure = {partition: Commit(position) for partition, position in applied.items()}
+    cuts = truncation.truncations(topics, group, source, unsure)
+    if any(topics.epochs(source).values()):  # only commits hold the epochs that were read
+        cuts |= truncation.truncations(topics, group, source, topics.committed(group, source))
+    return cuts
 
 
 def _ordered_restart(
@@ -100,9 +119,8 @@ def _ordered_restart(
     offsets = {}
     for partition, end in topics.ends(ordered).items():
         at = stored.get(partition)
-        reached = (
-            at.next_offset if at and at.topic_id == ordered.id and at.next_offset <= end else 0
-        )
+        is_there = at and same_topic(at.topic_id, ordered.id) and at.next_offset <= end
+        reached = at.next_offset if at and is_there else 0
         offsets[partition] = Offset(ordered.id, max(reached, firsts[partition]), end)
     return offsets
 

@@ -2,20 +2,21 @@
 
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import islice
 from typing import Any
 
 import polars as pl
 
 from inorder.broker.readers import read_ranges
-from inorder.broker.topics import Topic, Topics
+from inorder.broker.topics import Topic, Topics, same_topic
 from inorder.operations.expected import Advance
 from inorder.operations.waiting import wait
 from inorder.postgres.database import Database
 from inorder.postgres.transfer import as_rows
 from inorder.processors.decode import Decoded
 from inorder.processors.formats import decoder_for
+from inorder.processors.losses import compaction_problems
 from inorder.processors.records import Records
 from inorder.schemas import InorderError, Stream
 from inorder.schemas.columns import Column, Kind
@@ -39,6 +40,8 @@ def audit_source(
 ) -> SourceReport:
     """A record must be in the history or a dead letter, or else pruned or forgotten."""
     source = topics.find(stream.source_topic(db.namespace))
+    for problem in compaction_problems(topics, stream):
+        raise InorderError(f"{stream.name} cannot be checked against its source: {problem}.")
     positions, firsts = (
         db.transact(lambda: progress.positions(db, stream.name)),
         topics.firsts(source),
@@ -46,8 +49,9 @@ def audit_source(
     ranges = {
         partition: range(max(at.start, firsts[partition]), at.position)
         for partition, at in positions.items()
-        if at.topic_id == source.id
+        if same_topic(at.topic_id, source.id)
     }
+    source = replace(source, id=progress.lasting_id(positions, source.id))
     missing = list(islice(_missing(db, topics, stream, source, ranges, advance), MOST_MISSING))
     if missing:  # a repeat can be passed while its twin is still held in another partition
         with suppress(InorderError):

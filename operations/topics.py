@@ -3,7 +3,7 @@
 from typing import Any
 
 from inorder.broker.topics import MissingTopicError, Topics
-from inorder.processors.compaction import compaction_problems
+from inorder.processors.losses import compaction_problems
 from inorder.schemas import Stream
 
 _LOSSLESS = {"cleanup.policy": "delete", "unclean.leader.election.enable": "false"}

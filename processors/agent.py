@@ -9,18 +9,23 @@ import logging
 import threading
 from collections.abc import AsyncIterable, Sequence
 from concurrent import futures
+from itertools import chain
 from typing import Any
 
 import faust
 
 from inorder.broker.clients import Cluster
 from inorder.broker.topics import Topics
+from inorder.monitoring.health import Health
+from inorder.processors.consumer import StreamConsumer
 from inorder.processors.core import Fetch
-from inorder.processors.pump import Pump
+from inorder.processors.watchdog import ProblemsOf, Watchdog, require_any
 from inorder.schemas import Settings
 from inorder.schemas.catalog import load_streams
 
 CLOSE_WITHIN_S = 4
+IDLE_S, IDLE_POLLS_PER_S = 0.25, 40
+"""An idle stream notices a signal or a rebalance this soon, unless there are many streams."""
 
 
 class _Boot(faust.App.BootStrategy):  # type: ignore[misc]
@@ -37,50 +42,64 @@ class _App(faust.App):  # type: ignore[misc]
         """Faust would create folders for its tables here. A processor needs no disk."""
 
 
-def run_processor(settings: Settings, stop: threading.Event) -> None:
-    """Process every stream until `stop` is set. Raises whatever stops an agent."""
+def run_processor(settings: Settings, stop: threading.Event, health: Health | None = None) -> None:
+    """Process every stream until `stop` is set. A stream's troubles go to `health`."""
+    streams = list(load_streams(settings.streams).values())
     topics = Topics(Cluster(settings))
-    pumps = [Pump(topics, stream, stop) for stream in load_streams(settings.streams).values()]
-    asyncio.run(run_agents(settings.namespace, pumps, stop))
+    pairs = [
+        (s.source_topic(settings.namespace), s.ordered_topic(settings.namespace)) for s in streams
+    ]
+    watchdog = Watchdog(topics, health or Health(), chain(*pairs))
+    require_any(pairs, lambda names: [watchdog.find(name) for name in names])
+    idle_s = max(IDLE_S, min(1, len(streams) / IDLE_POLLS_PER_S))
+    consumers = [StreamConsumer(stream, watchdog, stop, idle_s) for stream in streams]
+
+    def publish(problems_of: ProblemsOf) -> None:
+        for consumer in consumers:
+            consumer.report(problems_of)
+
+    with watchdog.running(publish):
+        asyncio.run(run_agents(settings.namespace, consumers, stop))
 
 
-async def run_agents(name: str, pumps: Sequence[Pump], stop: threading.Event) -> None:
-    """Run until `stop` is set or an agent fails, then close the pumps. A stuck one is left."""
-    app = _App(name, loop=asyncio.get_running_loop())
-    threads = {pump: futures.ThreadPoolExecutor(1) for pump in pumps}
-    finished = [_add_agent(app, pump, thread, stop) for pump, thread in threads.items()]
+async def run_agents(name: str, consumers: Sequence[StreamConsumer], stop: threading.Event) -> None:
+    """Run until `stop` is set or an agent fails, then close the consumers. A stuck one is left."""
+    # Faust would take such variables as Celery's BROKER_URL for its own.
+    app = _App(name, loop=asyncio.get_running_loop(), env={})
+    threads = {consumer: futures.ThreadPoolExecutor(1) for consumer in consumers}
+    finished = [_add_agent(app, consumer, thread) for consumer, thread in threads.items()]
     await app.start()
     try:
         await asyncio.gather(*finished)
     finally:
         stop.set()
         await app.stop()
-        closing = [thread.submit(pump.close) for pump, thread in threads.items()]
+        closing = [thread.submit(consumer.close) for consumer, thread in threads.items()]
         futures.wait(closing, CLOSE_WITHIN_S)
 
 
 def _add_agent(
-    app: Any, pump: Pump, thread: futures.Executor, stop: threading.Event
+    app: Any, consumer: StreamConsumer, thread: futures.Executor
 ) -> asyncio.Future[None]:
+    """The agent's work runs on the stream's own thread, so it never blocks the shared loop."""
     finished: asyncio.Future[None] = app.loop.create_future()
 
     class Fetches(faust.Channel):  # type: ignore[misc]
         async def __anext__(self) -> Fetch:
-            while not stop.is_set():
-                if fetch := await asyncio.wrap_future(thread.submit(pump.fetch)):
-                    return fetch
+            if fetch := await asyncio.wrap_future(thread.submit(consumer.fetch)):
+                return fetch
             raise _StoppedError
 
-    @app.agent(Fetches(app), name=pump.stream.name)  # type: ignore[untyped-decorator]
-    async def reorder(fetches: AsyncIterable[Fetch]) -> None:
+    @app.agent(Fetches(app), name=consumer.stream.name)  # type: ignore[untyped-decorator]
+    async def reorder_and_aggregate(fetches: AsyncIterable[Fetch]) -> None:
         try:
             async for fetch in fetches:
-                pump.process(fetch)
+                await asyncio.wrap_future(thread.submit(consumer.process, fetch))
         except _StoppedError:
             finished.set_result(None)
         except asyncio.CancelledError:
             raise
-        except BaseException as error:  # a panic in Polars is no `Exception`
+        except BaseException as error:
             # Faust would restart the agent, past the records that it had taken.
             finished.set_exception(error)
         await asyncio.Event().wait()

@@ -9,7 +9,8 @@ import polars as pl
 
 from inorder.schemas import InorderError
 
-FORMAT = 1
+FORMAT = 2
+"""A batch of format 1 differs only in having no `skipped`."""
 EVENTS, REJECTS = "_events", "_rejects"
 
 _MAGIC = b"inorder"
@@ -29,6 +30,7 @@ class Header:
     watermark: int | None = None
     """Epoch microseconds before which only late events can follow."""
     repeats: int = 0
+    skipped: int = 0
     lateness: list[int] = field(default_factory=list)
 
 
@@ -58,7 +60,7 @@ def decode(value: bytes | None) -> Batch | None:
     if not value or not value.startswith(_MAGIC) or len(value) < _PREFIX.size:
         return None
     _, version, length = _PREFIX.unpack_from(value)
-    if version != FORMAT:
+    if version > FORMAT:
         raise InorderError(
             f"A processor writes batches of format {version} and this sink reads {FORMAT}; "
             "upgrade the sinks first."

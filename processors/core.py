@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from datetime import timedelta
 from typing import Any
 
+from inorder.monitoring.metrics import AGGREGATED
 from inorder.processors import batches, lateness
 from inorder.processors.decode import Decoder
 from inorder.processors.packing import Piece, pack_events, pack_rejects
@@ -17,6 +18,10 @@ from inorder.schemas.windows import Window
 
 HEARTBEAT = 5_000_000
 """Microseconds after which a quiet partition gets an empty batch, to move its watermark."""
+SHORT_HOP, WORTH_AGGREGATING = timedelta(seconds=1), 2_000
+"""A window that closes more often than this leaves without aggregates if it has fewer events than
+that. For a few events in each partition, the frames would cost more than the events do.
+"""
 
 
 @dataclass(frozen=True)
@@ -56,8 +61,13 @@ class Processor:
         self._recent = RecentEvents(list(stream.columns))
         self._read, self._published = dict(starts), dict(starts)
         self._heartbeat_due = ALWAYS
-        self._repeats = 0
+        self._repeats = self._skipped = 0
         self._lateness: list[int] = []
+        self._fewest = WORTH_AGGREGATING if reorder[0].hop < SHORT_HOP else 1
+
+    def next_due(self) -> int:
+        """When a step will next have something to publish, even if no record comes."""
+        return min(self.buffer.next_due(), self._heartbeat_due)
 
     def step(self, fetch: Fetch) -> Iterator[Output]:
         """The batches to publish, in this order."""
@@ -66,7 +76,9 @@ class Processor:
         if (released := self.buffer.release(fetch.now, fetch.behind)) is not None:
             events = self._recent.admit(released)
             self._repeats += released.height - events.height
-            pieces += pack_events(events, self._stream.aggregated)
+            tables = self._stream.aggregated if events.height >= self._fewest else []
+            pieces += pack_events(events, tables) if events.height else []
+            AGGREGATED.labels(self._stream.name).inc(events.height if tables else 0)
         by_partition: dict[int, list[dict[str, bytes]]] = {p: [] for p in self._read}
         for partition, frames in pieces:
             by_partition[partition].append(frames)
@@ -85,6 +97,7 @@ class Processor:
 
     def _take(self, records: Records, now: int) -> list[Piece]:
         decoded = self._decoder.decode(records)
+        self._skipped += getattr(decoded, "skipped", 0)
         if decoded.events.height:
             self._lateness = lateness.added(self._lateness, self.buffer.add(decoded.events, now))
         return list(pack_rejects(decoded.rejects)) if decoded.rejects.height else []
@@ -100,7 +113,9 @@ class Processor:
             position=position,
             watermark=None if watermark == ALWAYS else watermark,
             repeats=self._repeats,
+            skipped=self._skipped,
             lateness=self._lateness,
         )
-        self._published[partition], self._repeats, self._lateness = position, 0, []
+        self._published[partition] = position
+        self._repeats, self._skipped, self._lateness = 0, 0, []
         return Output(partition, position, batches.encode(header, frames))

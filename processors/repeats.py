@@ -41,7 +41,8 @@ class RecentEvents:
         hashes, late = released["event_id"].hash().to_numpy(), released[LATE].to_numpy()
         twins = np.concatenate([[False], hashes[1:] == hashes[:-1], [False]])
         wanted = hashes[late]
-        earlier = [run.events for run in self._runs + self._loose if run.may_hold(wanted)]
+        runs = self._runs + self._loose if len(wanted) else []
+        earlier = [run.events for run in runs if run.may_hold(wanted)]
         if earlier or twins.any():
             suspect = twins[1:] | twins[:-1] | late
             suspects = released.filter(pl.Series(suspect))[self._columns]
@@ -56,16 +57,14 @@ class RecentEvents:
 
     def _remember(self, events: pl.DataFrame, hashes: Numbers) -> None:
         """Small runs are joined, because a few large ones are quicker to search."""
-        run, enough = (
-            _Run(events, np.sort(hashes), weight(events) + hashes.nbytes),
-            self._limit // 16,
-        )
-        (self._runs if run.size >= enough else self._loose).append(run)
-        if len(self._loose) >= MAX_LOOSE or _size(self._loose) >= enough:
+        self._loose.append(_Run(events, np.sort(hashes), weight(events) + hashes.nbytes))
+        is_large = _size(self._loose) >= self._limit // 16
+        if len(self._loose) >= (2 if is_large else MAX_LOOSE):
             frames, each, sizes = zip(*self._loose, strict=True)
-            run = _Run(compacted(pl.concat(frames)), np.sort(np.concatenate(each)), sum(sizes))
-            self._loose = []
-            (self._runs if run.size >= enough else self._loose).append(run)
+            joined = compacted(pl.concat(frames))
+            self._loose = [_Run(joined, np.sort(np.concatenate(each)), sum(sizes))]
+        if is_large:
+            self._runs.append(self._loose.pop())
         while len(self._runs) > 1 and _size(self._runs + self._loose) > self._limit:
             del self._runs[0]
 

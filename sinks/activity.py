@@ -7,7 +7,7 @@ from typing import Any
 from inorder.postgres.database import Database
 from inorder.schemas import Stream
 
-OUTCOMES = "applied", "late", "repeated", "repaired", "dead"
+OUTCOMES = "applied", "late", "repeated", "repaired", "dead", "skipped"
 
 
 def count(

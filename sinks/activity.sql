@@ -1,8 +1,9 @@
 -- name: count_activity
 INSERT INTO _activity AS stored
+    (stream, at, writer, applied, late, repeated, repaired, dead, skipped, backlog, delay, lateness)
 VALUES (
-    $1, date_bin('10 seconds', now(), 'epoch'), $2, $3, $4, $5, $6, $7, $8,
-    clock_timestamp() - $9::timestamptz, $10::bigint[]
+    $1, date_bin('10 seconds', now(), 'epoch'), $2, $3, $4, $5, $6, $7, $8, $9,
+    clock_timestamp() - $10::timestamptz, $11::bigint[]
 )
 ON CONFLICT (stream, at, writer) DO UPDATE
 SET applied = stored.applied + excluded.applied,
@@ -10,6 +11,7 @@ SET applied = stored.applied + excluded.applied,
     repeated = stored.repeated + excluded.repeated,
     repaired = stored.repaired + excluded.repaired,
     dead = stored.dead + excluded.dead,
+    skipped = stored.skipped + excluded.skipped,
     backlog = excluded.backlog,
     delay = greatest(stored.delay, excluded.delay),
     lateness = ARRAY(

@@ -1,7 +1,8 @@
 """The sink's transaction: a stream's batches, and the offsets that they bring it to."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime
 from functools import reduce
 from itertools import compress
 from typing import Any
@@ -9,19 +10,16 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from inorder.broker.topics import same_topic
 from inorder.monitoring.metrics import OUTCOMES, TRANSACTION_SECONDS
 from inorder.postgres.database import Database
 from inorder.processors import lateness
 from inorder.processors.batches import EVENTS, REJECTS, Batch
-from inorder.schemas import InorderError, Stream
-from inorder.schemas.frames import OFFSET, RECEIVED
+from inorder.schemas import Record, Stream
+from inorder.schemas.frames import OFFSET, RECEIVED, numbers
 from inorder.sinks import activity, progress, registry, rejects
 from inorder.sinks.progress import Offset, Position
 from inorder.sinks.store import Outcome, Partials, store
-
-
-class MovedError(InorderError):
-    """The stored offsets are not where this sink left them."""
 
 
 @dataclass(frozen=True)
@@ -31,6 +29,27 @@ class Delivery:
     partition: int
     offset: int
     batch: Batch
+    is_last_part: bool = True
+
+    @property
+    def events(self) -> int:
+        return self.batch.frames[EVENTS].height if EVENTS in self.batch.frames else 0
+
+    def split(self, events: int) -> tuple["Delivery", "Delivery"]:
+        """The first `events`, which move no offset or position, and then the rest."""
+        header, frames = self.batch.header, self.batch.frames
+        unmoved = replace(header, position=header.since, watermark=None)
+        counted = replace(header, repeats=0, skipped=0, lateness=[])
+        rest = {EVENTS: frames[EVENTS][events:]} | {n: frames[n] for n in frames.keys() & {REJECTS}}
+        return (
+            Delivery(
+                self.partition,
+                self.offset,
+                Batch(unmoved, {EVENTS: frames[EVENTS][:events]}),
+                False,
+            ),
+            Delivery(self.partition, self.offset, Batch(counted, rest)),
+        )
 
 
 def deliver(
@@ -48,22 +67,19 @@ def deliver(
     `backlog` is for the record only: how many batches wait behind these.
     """
     moved = {
-        d.partition: expected[d.partition]._replace(next_offset=d.offset + 1) for d in deliveries
+        d.partition: expected[d.partition]._replace(next_offset=d.offset + d.is_last_part)
+        for d in deliveries
     }
     with TRANSACTION_SECONDS.labels(stream.name).time(), db.transaction():
         gate = registry.enter(db, stream)
-        if progress.lock_offsets(db, stream.name, moved) != {p: expected[p] for p in moved}:
-            raise MovedError(
-                f"The offsets of {stream.name} were moved by another sink or a restore."
-            )
-        progress.set_offsets(db, stream.name, moved)
+        progress.move_offsets(db, stream.name, expected, moved)
         positions = progress.positions(db, stream.name)
         progress.set_positions(
             db, stream.name, _advance(stream.name, positions, deliveries, expected)
         )
         db.use_indexes()
         total = Outcome()
-        batches = [_from_start(delivery.batch, positions) for delivery in deliveries]
+        batches = [_renamed(stream, _from_start(d.batch, positions), positions) for d in deliveries]
         for topic_id in dict.fromkeys(batch.header.topic_id for batch in batches):
             same = [batch for batch in batches if batch.header.topic_id == topic_id]
             if (refused := _joined(same, REJECTS)) is not None:
@@ -75,6 +91,7 @@ def deliver(
                 )
         counts = total.counts()
         counts["repeated"] += sum(batch.header.repeats for batch in batches)
+        counts["skipped"] = sum(batch.header.skipped for batch in batches)
         _count(db, stream, batches, counts, backlog)
     for outcome, count in counts.items():
         OUTCOMES.labels(stream.name, outcome).inc(count)
@@ -99,7 +116,7 @@ def _from_start(batch: Batch, positions: Mapping[int, Position]) -> Batch:
     """Without the records before the stream's start, which a group that lost its offsets reads."""
     header = batch.header
     at = positions.get(header.partition)
-    if at is None or at.topic_id != header.topic_id or header.since >= at.start:
+    if at is None or header.since >= at.start or not same_topic(at.topic_id, header.topic_id):
         return batch
     kept = batch.frames.keys() & {EVENTS, REJECTS}
     return Batch(
@@ -107,8 +124,21 @@ def _from_start(batch: Batch, positions: Mapping[int, Position]) -> Batch:
     )
 
 
+def _renamed(stream: Stream[Any], batch: Batch, positions: Mapping[int, Position]) -> Batch:
+    """Under the topic's lasting ID, so that a record which is read again keeps its event ID."""
+    given, frames = batch.header.topic_id, dict(batch.frames)
+    if (lasting := progress.lasting_id(positions, given)) == given:
+        return batch
+    if stream.id is Record.POSITION and EVENTS in frames:
+        renamed = pl.col("event_id").str.replace(given, lasting, literal=True)
+        frames[EVENTS] = frames[EVENTS].with_columns(renamed)
+    return Batch(replace(batch.header, topic_id=lasting), frames)
+
+
 def _joined(batches: Iterable[Batch], name: str) -> pl.DataFrame | None:
     frames = [batch.frames[name] for batch in batches if name in batch.frames]
+    if frames and name == REJECTS:  # those of an earlier version have fewer columns
+        return pl.concat(frames, how="diagonal", rechunk=True)
     return reduce(pl.DataFrame.vstack, frames).rechunk() if frames else None
 
 
@@ -128,7 +158,8 @@ def _count(
     counts: Mapping[str, int],
     backlog: int,
 ) -> None:
-    received: list[Any] = [b.frames[EVENTS][RECEIVED].min() for b in batches if EVENTS in b.frames]
-    oldest = min(filter(None, received), default=None)
+    times = (numbers(b.frames[EVENTS], RECEIVED)[0] for b in batches if EVENTS in b.frames)
+    earliest = min((int(each.min()) for each in times if len(each)), default=None)
+    oldest = None if earliest is None else datetime.fromtimestamp(earliest / 1e6, UTC)
     histogram = lateness.added(*(batch.header.lateness for batch in batches))
     activity.count(db, stream, counts, backlog=backlog, oldest=oldest, lateness=histogram)

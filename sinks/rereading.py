@@ -10,7 +10,7 @@ from typing import Any
 import polars as pl
 
 from inorder.broker.readers import read_ranges
-from inorder.broker.topics import Topics
+from inorder.broker.topics import Topics, same_topic
 from inorder.processors.batches import EVENTS, REJECTS, Batch
 from inorder.processors.decode import Decoded
 from inorder.processors.formats import decoder_for
@@ -27,7 +27,7 @@ def reread(topics: Topics, stream: Stream[Any], batches: Sequence[Batch]) -> lis
     firsts, decoder = topics.firsts(source), decoder_for(stream, settings)
     wanted: dict[int, set[int]] = {}
     for batch in batches:
-        if batch.header.topic_id == source.id:
+        if same_topic(batch.header.topic_id, source.id):
             first = firsts[batch.header.partition]
             held = (offset for offset in _offsets(batch) if offset >= first)
             wanted.setdefault(batch.header.partition, set()).update(held)
@@ -38,7 +38,8 @@ def reread(topics: Topics, stream: Stream[Any], batches: Sequence[Batch]) -> lis
         if ours := [m for m in messages if m.offset() in wanted[m.partition() or 0]]:
             decoded.append(decoder.decode(Records.from_messages(source.id, [ours])))
     return [
-        _replaced(stream, b, decoded if b.header.topic_id == source.id else []) for b in batches
+        _replaced(stream, b, decoded if same_topic(b.header.topic_id, source.id) else [])
+        for b in batches
     ]
 
 
@@ -62,6 +63,6 @@ def _replaced(stream: Stream[Any], batch: Batch, decoded: Sequence[Decoded]) -> 
         rejects.append(batch.frames[REJECTS].filter(unread))
     joined = pl.concat([layout, *events], how="diagonal").select(layout.columns)
     frames = {EVENTS: joined.sort(names(stream.order))} | (
-        {REJECTS: pl.concat(rejects)} if rejects else {}
+        {REJECTS: pl.concat(rejects, how="diagonal")} if rejects else {}
     )
     return Batch(replace(batch.header, fingerprint=stream.fingerprint), frames)

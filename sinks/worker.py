@@ -1,42 +1,48 @@
 """A sink: reads ordered topics from the offsets in the database, and applies what it finds.
 
-Whatever goes wrong in passing, the answer is the same: drop what was read and start again from
-the stored offsets.
+Streams take turns. One that fails is named and tried again later, while the others go on.
 """
 
 import logging
+import random
 import threading
 import time
 from concurrent import futures
-from typing import Any
+from contextlib import suppress
 
 from inorder.broker.clients import Cluster
-from inorder.broker.readers import GroupReader, Place, place_of
-from inorder.broker.topics import Topics, TopicWatch
-from inorder.monitoring.health import PULSE
+from inorder.broker.readers import GroupReader, Place
+from inorder.broker.topics import Topics
+from inorder.monitoring.health import EVERY_STREAM, Health, Task
+from inorder.monitoring.reports import Report
 from inorder.postgres.database import Database
-from inorder.postgres.errors import ClashError, NotMigratedError
-from inorder.processors import batches
-from inorder.schemas import Settings, Stream
+from inorder.postgres.errors import ClashError
+from inorder.processors.watchdog import FAILURES, ProblemsOf, Watchdog, require_any
+from inorder.schemas import InorderError, Settings
 from inorder.schemas.catalog import load_streams
 from inorder.schemas.errors import UnreachableError
 from inorder.sinks import progress, registry
-from inorder.sinks.delivery import Delivery, MovedError, deliver
-from inorder.sinks.progress import GapError, Offset
-from inorder.sinks.rereading import reread
+from inorder.sinks.intake import Intake
+from inorder.sinks.progress import MovedError
+from inorder.sinks.registry import OutdatedError
 from inorder.sinks.upkeep import Upkeep
 
 MAX_BYTES = 12 << 20
 """Of decoded batches in one round of transactions."""
-BACKLOG_EVENTS, BACKLOG_AGE_S = 5_000, 60
+MAX_HELD_BYTES = 64 << 20
+"""Of those that wait for their streams to be tried again."""
 IDLE_S = 0.25
 LINGER_S = 0.005
 """A window's batches, one for each partition, arrive a moment apart."""
+TURN_S = 2
+CLASHING_S = 8
+"""Transactions often clash for a moment. After this long, it is a problem."""
+LONGEST_PAUSE_S = 3
 CONFIRM_S = 3
 UPKEEP_ENDS_WITHIN_S = 2
-EVICT_S = 2
-CAREFUL_S = 10
-"""How long after meeting a repeat a sink looks for more before it copies."""
+
+_TUNING = {"fetch.max.bytes": 8 << 20, "queued.max.messages.kbytes": 16 << 10}
+_CONFIRMING = Task(EVERY_STREAM, "waiting for PostgreSQL")
 
 log = logging.getLogger("inorder.sink")
 
@@ -45,188 +51,153 @@ def sink_group(namespace: str) -> str:
     return f"{namespace}.sinks"
 
 
-def run_sink(settings: Settings, stop: threading.Event) -> None:
-    """Apply batches until `stop` is set. Outages are waited out; anything else is raised."""
+def run_sink(settings: Settings, stop: threading.Event, health: Health | None = None) -> None:
+    """Apply batches until `stop` is set. A stream's troubles go to `health`.
+
+    Raises `OutdatedError` once the database has another declaration of every stream.
+    """
     with Database(settings, "sink") as db:
-        sink = Sink(settings, db)
-        try:
-            sink.run(stop)
-        finally:
-            sink.close()
+        Sink(settings, db, health or Health()).run(stop)
 
 
 class Sink:
-    def __init__(self, settings: Settings, db: Database) -> None:
-        streams = load_streams(settings.streams).values()
-        self._db, self._upkeep = db, Upkeep(Database(settings, "sink"))
-        self._streams = {stream.ordered_topic(settings.namespace): stream for stream in streams}
-        with db.transaction():
-            for stream in streams:
-                registry.check(db, stream)
-        self._topics = Topics(Cluster(settings))
-        self._watch = TopicWatch(self._topics, map(self._topics.find, self._streams))
-        self._reader = GroupReader(
-            self._topics.cluster,
-            sink_group(settings.namespace),
-            list(self._streams),
-            {"fetch.max.bytes": 8 << 20, "queued.max.messages.kbytes": 16 << 10},
-        )
-        self._offsets: dict[str, dict[int, Offset]] = {}
-        self._careful_until: dict[str, float] = {}
-        self._said_at: dict[str, float] = {}
-        self._confirm_due = self._evict_due = 0.0
+    def __init__(self, settings: Settings, db: Database, health: Health) -> None:
+        streams = list(load_streams(settings.streams).values())
+        require_any(streams, lambda stream: db.transact(lambda: registry.check(db, stream)))
+        self._db, self._health = db, health
+        self._upkeep = Upkeep(Database(settings, "sink"))
+        names = [stream.ordered_topic(settings.namespace) for stream in streams]
+        self._watchdog = Watchdog(Topics(Cluster(settings)), health, names)
+        require_any(names, self._watchdog.find)
+        self._reader = GroupReader(Cluster(settings), sink_group(settings.namespace), _TUNING)
+        self._reader.subscribe(names)
+        self._intakes = {
+            name: Intake(stream, db, self._reader, self._watchdog, self._upkeep)
+            for name, stream in zip(names, streams, strict=True)
+        }
+        self._retry_at = dict.fromkeys(names, 0.0)
+        self._outdated: set[str] = set()
+        self._reading: set[Place] = set()
+        self._generation, self._confirm_at = 0, 0.0
 
     def run(self, stop: threading.Event) -> None:
         done = threading.Event()
         upkeep = futures.ThreadPoolExecutor(1, "upkeep").submit(self._upkeep.keep_running, done)
         try:
-            self._deliver_until(stop, upkeep)
+            with self._watchdog.running(self._report):
+                while not (stop.is_set() or upkeep.done()):
+                    self._step()
         finally:
             done.set()
+            self._reader.close()
             futures.wait([upkeep], UPKEEP_ENDS_WITHIN_S)  # a stuck one must not hold up the exit
         if upkeep.done():
             upkeep.result()
 
-    def _deliver_until(self, stop: threading.Event, upkeep: futures.Future[None]) -> None:
-        while not (stop.is_set() or upkeep.done()):
-            try:
-                self._step()
-                PULSE.beat("sink", ready=self._topics.cluster.is_answering)
-            except (ClashError, MovedError) as setback:
-                log.debug("Starting again from the stored offsets: %s", setback)
-                self._reader.stop_reading()
-            except (UnreachableError, NotMigratedError) as outage:  # a restore drops the tables
-                self._warn(f"Waiting: {outage}")
-                PULSE.beat("sink", ready=False)
-                self._reader.stop_reading()
-                stop.wait(0.5)
-
-    def close(self) -> None:
-        self._reader.close()
+    def _report(self, problems_of: ProblemsOf) -> None:
+        reports = {name: Report(problems_of(i.stream.name)) for name, i in self._intakes.items()}
+        self._reader.annotate({name: report.encode() for name, report in reports.items()})
 
     def _step(self) -> None:
-        if self._watch.replaced():
-            self._watch = TopicWatch(self._topics, map(self._topics.find, self._streams))
-            self._reader.stop_reading()
-        deliveries = self._receive()
-        self._evict()
-        if self._reader.assigned and not self._reader.reading:
-            self._start()
-        for topic, received in deliveries.items():
-            self._apply(topic, received)
-        if self._reader.reading and time.monotonic() >= self._confirm_due:
-            self._confirm_offsets()
-
-    def _evict(self) -> None:
-        """Between transactions, so that a sink can never take itself for frozen."""
-        if time.monotonic() >= self._evict_due:
-            self._evict_due = time.monotonic() + EVICT_S
-            if evicted := self._db.end_frozen_transactions():
-                log.warning("Ended %d transactions of sinks that had stopped answering.", evicted)
-
-    def _confirm_offsets(self) -> None:
-        """A restore must be noticed even if no further batch arrives."""
-        self._confirm_due = time.monotonic() + CONFIRM_S
-        with self._db.transaction():
-            stored = {t: progress.offsets(self._db, s.name) for t, s in self._streams.items()}
-        if any(stored[t].get(p) != self._offsets[t][p] for t, p in self._reader.assigned):
-            raise MovedError("The stored offsets have moved.")
-
-    def _receive(self) -> dict[str, list[Delivery]]:
-        deliveries: dict[str, list[Delivery]] = {}
-        size, timeout = 0, IDLE_S if self._reader.reading or not self._reader.assigned else 0
-        while size < MAX_BYTES:
-            linger = 0 if deliveries else LINGER_S
-            messages = [m for lot in self._reader.poll(timeout, linger, 4, MAX_BYTES) for m in lot]
-            if not (messages and self._reader.reading):
-                break
-            timeout = 0
-            for message in messages:
-                topic, partition, offset = place_of(message)
-                if batch := batches.decode(message.value()):
-                    deliveries.setdefault(topic, []).append(Delivery(partition, offset, batch))
-                    size += 1000 + sum(int(f.estimated_size()) for f in batch.frames.values())
-                else:
-                    self._warn(f"{topic} holds a record that no processor wrote; it is skipped.")
-        return deliveries if self._reader.reading else {}
-
-    def _start(self) -> None:
-        starts: dict[Place, int] = {}
-        for name in dict.fromkeys(topic for topic, _ in self._reader.assigned):
-            stream, topic = self._streams[name], self._topics.find(name)
-            with self._db.transaction():
-                registry.check(self._db, stream)
-                stored = self._offsets[name] = progress.offsets(self._db, stream.name)
-            firsts, ends = self._topics.firsts(topic), self._topics.ends(topic)
-            for partition in (
-                partition for held, partition in self._reader.assigned if held == name
-            ):
-                at = stored.get(partition)
-                if at is None:
-                    raise GapError(stream.name, f"{name} has gained partitions")
-                if at.topic_id != topic.id or at.next_offset > ends[partition]:
-                    raise GapError(stream.name, progress.replaced(name, partition, at.next_offset))
-                if at.next_offset < firsts[partition]:
-                    lost = progress.missing(name, partition, at.next_offset, firsts[partition])
-                    raise GapError(stream.name, lost)
-                starts[name, partition] = at.next_offset
-            self._upkeep.wrote_to(stream)  # whoever had it before may have left deltas
-        self._reader.start_at(starts)
-        log.info("Reading %d partitions.", len(starts))
-
-    def _apply(self, topic: str, deliveries: list[Delivery]) -> None:
-        stream, offsets = self._streams[topic], self._offsets[topic]
-        deliveries = self._under_our_declaration(stream, deliveries)
-        reached = {delivery.partition: delivery.offset + 1 for delivery in deliveries}
-        backlog = sum(max(0, self._reader.known_end((topic, p)) - at) for p, at in reached.items())
-        optimistic = time.monotonic() >= self._careful_until.get(topic, 0)
-        try:
-            moved, outcome = deliver(
-                self._db, stream, deliveries, offsets, optimistic=optimistic, backlog=backlog
-            )
-        except ClashError:
-            self._careful_until[topic] = time.monotonic() + CAREFUL_S
-            moved, outcome = deliver(
-                self._db, stream, deliveries, offsets, optimistic=False, backlog=backlog
-            )
-        if outcome.repeated and not optimistic:
-            self._careful_until[topic] = time.monotonic() + CAREFUL_S
-        offsets.update(moved)
-        for partition, at in reached.items():
-            self._reader.commit_soon((topic, partition), at)  # for lag tools only
-        if outcome.applied or outcome.repeated:  # the API may have written the repeats, and deltas
-            self._upkeep.wrote_to(stream, behind=_is_backlog(deliveries, outcome.applied))
-        if outcome.dead:
-            self._warn(f"{stream.name} has new dead letters; see `inorder dead-letters`.")
-
-    def _under_our_declaration(
-        self, stream: Stream[Any], deliveries: list[Delivery]
-    ) -> list[Delivery]:
-        foreign = [d.batch for d in deliveries if d.batch.header.fingerprint != stream.fingerprint]
-        if not foreign:
-            return deliveries
-        self._warn(
-            f"A processor runs another declaration of {stream.name}, so its records are read again "
-            "here, slowly. Restart the processors with the current INORDER_STREAMS."
+        if self._generation != self._reader.generation:
+            self._generation, self._reading = self._reader.generation, set()
+            for intake in self._intakes.values():
+                intake.reset()
+        busy = [intake for intake in self._intakes.values() if intake.has_work]
+        for intake in sorted(busy, key=lambda intake: self._retry_at[intake.name]):
+            if time.monotonic() >= self._retry_at[intake.name] and not self._take_turn(intake):
+                break  # a failure may have taken long, and Kafka must be polled
+        if time.monotonic() >= self._confirm_at:
+            self._confirm()
+        self._read_on()
+        waits = (
+            self._retry_at[n] - time.monotonic() for n, i in self._intakes.items() if i.has_work
         )
-        fresh = iter(reread(self._topics, stream, foreign))
-        return [
-            d
-            if d.batch.header.fingerprint == stream.fingerprint
-            else Delivery(d.partition, d.offset, next(fresh))
-            for d in deliveries
-        ]
+        self._receive(max(0, min([IDLE_S, *waits])))
 
-    def _warn(self, message: str) -> None:
-        """Say something at most once in half a minute."""
-        now = time.monotonic()
-        self._said_at = {said: at for said, at in self._said_at.items() if now < at + 30}
-        if message not in self._said_at:
-            self._said_at[message] = now
-            log.warning(message)
+    def _take_turn(self, intake: Intake) -> bool:
+        began, name = time.monotonic(), intake.stream.name
+        starting, applying = Task(name, "finding its offsets"), Task(name, "applying batches")
+        task = applying if intake.topic else starting
+        try:
+            while intake.has_work and time.monotonic() < began + TURN_S:
+                with self._health.attempt(task):
+                    intake.apply() if intake.topic else intake.start()
+        except MovedError as moved:
+            log.debug("Starting again from the stored offsets: %s", moved)
+            self._health.resolve(task)
+            intake.reset()
+        except FAILURES as error:
+            self._set_back(intake, task, error, time.monotonic() - began)
+            return False
+        if not intake.offsets:
+            self._health.resolve(applying)
+        self._set_outdated(self._outdated - {intake.name})
+        return True
 
+    def _set_back(self, intake: Intake, task: Task, error: BaseException, took_s: float) -> None:
+        if isinstance(error, OutdatedError):
+            if self._outdated | {intake.name} == self._intakes.keys():
+                raise error
+            self._set_outdated(self._outdated | {intake.name})  # leaves it to newer sinks
+            intake.reset()
+        elif sum(each.size for each in self._intakes.values()) > MAX_HELD_BYTES:
+            intake.reset()
+        is_clash = isinstance(error, ClashError)
+        if is_clash and took_s > 1:
+            error = self._with_lock_holders(error)
+        failing_s = self._health.fail(task, error, CLASHING_S if is_clash else 0)
+        pause = min(failing_s / 4 + (0 if is_clash else 0.25), LONGEST_PAUSE_S)
+        if failing_s > CLASHING_S and not isinstance(error, UnreachableError):
+            pause = max(pause, 2 * took_s)  # leaves most of the time to the other streams
+        self._retry_at[intake.name] = time.monotonic() + pause * random.uniform(0.5, 1)
 
-def _is_backlog(deliveries: list[Delivery], events: int) -> bool:
-    """Whether these were many events, and old ones."""
-    newest = max(delivery.batch.header.watermark or 0 for delivery in deliveries)
-    return events >= BACKLOG_EVENTS and newest / 1e6 < time.time() - BACKLOG_AGE_S
+    def _with_lock_holders(self, clash: BaseException) -> BaseException:
+        with suppress(InorderError):
+            if holders := self._db.lock_holders():
+                return ClashError(f"{clash} Locks are held by {' and '.join(holders)}.")
+        return clash
+
+    def _set_outdated(self, names: set[str]) -> None:
+        if names != self._outdated:
+            self._outdated = names
+            self._reader.subscribe([name for name in self._intakes if name not in names])
+
+    def _confirm(self) -> None:
+        """A restore, or a topic's deletion, must be noticed even if no further batch arrives."""
+        try:
+            with self._health.attempt(_CONFIRMING):
+                if ended := self._db.end_frozen_transactions():
+                    log.warning("Ended %d transactions whose clients had frozen.", ended)
+                with self._db.transaction():
+                    stored = progress.all_offsets(self._db)
+        except InorderError as error:
+            self._health.fail(_CONFIRMING, error, CLASHING_S * isinstance(error, ClashError))
+        else:
+            for intake in self._intakes.values():
+                name, offsets = intake.stream.name, intake.offsets
+                has_moved = any(stored.get((name, p)) != at for p, at in offsets.items())
+                if has_moved or (intake.topic and self._watchdog.is_replaced(intake.topic)):
+                    intake.reset()
+        self._confirm_at = time.monotonic() + CONFIRM_S
+
+    def _read_on(self) -> None:
+        """Read the partitions of the streams that have no work left in hand."""
+        wanted = {p: at for i in self._intakes.values() for p, at in i.next_offsets().items()}
+        if wanted.keys() != self._reading:
+            self._reader.start_at(wanted)
+            if not self._reading and wanted:
+                log.info("Reading %d partitions.", len(wanted))
+            self._reading = set(wanted)
+
+    def _receive(self, timeout: float) -> None:
+        messages, size = self._reader.wait(timeout), 0
+        if messages:
+            messages += self._reader.take(8, LINGER_S)
+        while messages and self._generation == self._reader.generation:
+            for message in messages:
+                intake = self._intakes[message.topic() or ""]
+                size -= intake.size
+                intake.receive(message)
+                size += intake.size
+            messages = self._reader.take(4) if size < MAX_BYTES else []

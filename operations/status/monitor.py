@@ -7,7 +7,7 @@ from typing import Any, Literal
 
 from inorder.broker.clients import Cluster
 from inorder.broker.topics import MissingTopicError, Topics
-from inorder.monitoring.reorder import Reorder
+from inorder.monitoring.reports import Reorder
 from inorder.operations.status.lag import Applied, Lag, Stages
 from inorder.operations.status.members import MembersApart, members
 from inorder.postgres.database import Database
@@ -32,6 +32,8 @@ class Counts:
     repaired: int
     """Keys that were folded again from their history."""
     dead: int
+    skipped: int
+    """Records that the declaration passes over on purpose."""
 
 
 @dataclass(frozen=True)
@@ -91,13 +93,20 @@ class Monitor:
         namespace = self._settings.namespace
         processors = self._members(self._topics, stream.processor_group(namespace))
         sinks = self._members(self._topics, sink_group(namespace))
+        lag, announced = None, []
+        ordered = stream.ordered_topic(namespace)
         try:
             stages = Stages(self._topics, stream, applied, offsets)
             lag = stages.lag
             problems = list(stages.problems(len(processors), len(sinks), stored.at, self._patience))
+            announced = [r.reorder for r in stages.processor_reports if r.reorder and processors]
+            if sinks and all(topics is not None and ordered not in topics for topics in sinks):
+                problems.append(
+                    f"No running sink has this declaration of {stream.name}; start the sinks again "
+                    "with the current INORDER_STREAMS."
+                )
         except MissingTopicError as missing:
-            lag, problems = None, [str(missing)]
-        announced = list(filter(None, map(Reorder.announced_by, processors)))
+            problems = [str(missing)]
         configured = Reorder.configured(stream, self._settings)
         return Status(
             **vars(stored),
@@ -107,7 +116,7 @@ class Monitor:
             sinks=len(sinks),
             reorder=min(announced, key=lambda reorder: reorder.tolerated, default=configured),
             reorder_from="processors" if announced else "settings",
-            problems=problems,
+            problems=list(dict.fromkeys(problems)),
         )
 
 

@@ -13,7 +13,7 @@ FROM date_bin('10 seconds', now() - interval '30 seconds', 'epoch') AS since;
 -- name: activity_counts
 SELECT coalesce(sum(applied), 0)::bigint, coalesce(sum(late), 0)::bigint,
     coalesce(sum(repeated), 0)::bigint, coalesce(sum(repaired), 0)::bigint,
-    coalesce(sum(dead), 0)::bigint
+    coalesce(sum(dead), 0)::bigint, coalesce(sum(skipped), 0)::bigint
 FROM _activity
 WHERE stream = $1 AND at >= date_bin('10 seconds', now() - $2::interval, 'epoch');
 

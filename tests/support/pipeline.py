@@ -11,16 +11,21 @@ from concurrent import futures
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from datetime import timedelta
+from functools import cached_property
 
 import psycopg
 from confluent_kafka import KafkaException, Producer
 from confluent_kafka.admin import AdminClient, AlterConfigOpType, ConfigEntry, ConfigResource
 from psycopg.rows import dict_row
 
+from inorder.monitoring.health import Health
 from inorder.operations.migrate import migrate
+from inorder.operations.status.monitor import Monitor
 from inorder.operations.waiting import backlogs
+from inorder.postgres.database import Database
 from inorder.processors.agent import run_processor
 from inorder.schemas import Settings
+from inorder.schemas.catalog import load_streams
 from inorder.sinks.worker import run_sink
 from inorder.stack.workers import command_process
 
@@ -98,6 +103,7 @@ class Pipeline(Tables):
         super().__init__(settings)
         self.folder = folder
         self.failures = []
+        self._healths = []
         self._stack = ExitStack()
 
     def __enter__(self):
@@ -158,10 +164,13 @@ class Pipeline(Tables):
         settings, stop = replace(self.settings, **changes), threading.Event()
 
         def work(run):
+            self._healths.append(health := Health())
             try:
-                run(settings, stop)
+                run(settings, stop, health)
             except Exception as error:
                 self.failures.append(error)
+            finally:
+                self._healths.remove(health)
 
         runs = {"processor": run_processor, "sink": run_sink}
         threads = [
@@ -184,10 +193,36 @@ class Pipeline(Tables):
         process.start()
         return process
 
+    def problems(self):
+        """What holds up the workers of `running`, as their `/readyz` would say."""
+        return [line for health in self._healths if health.started for line in health.complaints()]
+
+    def status(self, stream):
+        """The problems that `inorder status` names."""
+        with Database(self.settings) as db:
+            found = load_streams(self.settings.streams)[stream]
+            return self._monitor.status(db, found, timedelta(hours=1)).problems
+
+    @cached_property
+    def _monitor(self):
+        return Monitor(self.settings)
+
+    def named(self, words, stream="reservations"):
+        """Wait until a worker and `status` both name a problem with these words. Returns it."""
+        eventually(lambda: words in "".join(self.problems()) or self.failures)
+        assert not self.failures
+        return eventually(lambda: [problem for problem in self.status(stream) if words in problem])[
+            0
+        ]
+
     def wait(self, timeout=60):
+        """Fails at once if a worker has ended, or has met what looks like a bug."""
         for _ in backlogs(self.settings, timeout):
             if self.failures:
                 raise self.failures[0]
+            assert not [
+                p for p in self.problems() if "Unexpected" in p or "refused a statement" in p
+            ]
 
     def drain(self):
         """Run workers until all that is published has been applied."""

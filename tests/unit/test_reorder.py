@@ -88,19 +88,19 @@ def test_a_late_event_leaves_with_the_next_batch_and_is_marked():
     assert timeline.frames(batches.EVENTS)[0]["released_late"].to_list() == [True, False]
 
 
-def test_a_late_event_waits_a_quarter_of_a_second_at_most_and_holds_the_position():
+def test_a_late_event_waits_a_fifth_of_the_window_at_most_and_holds_the_position():
     timeline = Timeline()
     timeline.feed(1, 6)
     assert timeline.feed(at=1006) == [6]
     assert timeline.feed(2, b"bad", at=1010) == []
     assert timeline.position() == 2
-    assert timeline.feed(at=1010.249) == []
-    assert timeline.feed(at=1010.25) == [2]
+    assert timeline.feed(at=1010.999) == []
+    assert timeline.feed(at=1011) == [2]
     assert timeline.position() == 4
 
 
 def test_a_large_window_leaves_in_sorted_slices_at_four_times_the_pace_it_came(monkeypatch):
-    monkeypatch.setattr(reorder, "BURST", 3)
+    monkeypatch.setattr(reorder, "SLICE", 1)
     timeline = Timeline(Tumbling(10 * SECOND), 4 * SECOND)
     for second in range(10):
         timeline.feed(second, at=1000 + second)
@@ -109,18 +109,20 @@ def test_a_large_window_leaves_in_sorted_slices_at_four_times_the_pace_it_came(m
     assert timeline.batches[0].header.watermark == (START + SECOND).timestamp() * 1e6
     assert timeline.feed(1.5, 8.5, at=1010.5) == [1, 1.5, 2]  # late ones overtake nothing
     assert timeline.feed(at=1011.75) == [3, 4, 5, 6, 7]
-    assert timeline.feed(at=1011.76) == [8, 8.5, 9]
+    assert timeline.processor.buffer.next_due() == (START.timestamp() + 1011.85) * 1e6
+    assert timeline.feed(at=1011.76) == [8]  # no slice is smaller than `SLICE`
+    assert timeline.feed(at=1011.77) == [8.5, 9]
     assert timeline.processor.buffer.next_due() == (START.timestamp() + 1024) * 1e6
 
 
 def test_a_long_window_has_left_two_seconds_after_it_closed(monkeypatch):
-    monkeypatch.setattr(reorder, "BURST", 3)
+    monkeypatch.setattr(reorder, "SLICE", 1)
     timeline = Timeline(Tumbling(600 * SECOND))
     for second in range(0, 600, 60):
         timeline.feed(second, at=1000 + second)
     assert timeline.feed(601, at=1600) == [0]
-    assert timeline.feed(at=1601.9) == []
-    assert timeline.feed(at=1602) == list(range(60, 600, 60))
+    assert timeline.feed(at=1601.9) == [60]
+    assert timeline.feed(at=1602) == list(range(120, 600, 60))
 
 
 def test_each_partition_has_its_own_clock():
@@ -211,8 +213,7 @@ def test_the_memory_of_repeats_is_bounded():
     assert admitted(0, 99) == [0]
 
 
-def test_batches_fit_a_message_and_only_the_last_moves_the_position(monkeypatch):
-    monkeypatch.setattr(packing, "WORTH_AGGREGATING", 1)
+def test_batches_fit_a_message_and_only_the_last_moves_the_position():
     timeline = Timeline()
     events = [call(n / 1000, f"f{n % 7}", os.urandom(900).hex()) for n in range(2000)]
     events.append(call(3, "big", os.urandom(440_000).hex()))
@@ -227,7 +228,7 @@ def test_a_batch_of_a_later_format_is_refused_and_a_strangers_record_is_not_a_ba
     timeline = Timeline()
     timeline.feed()
     with pytest.raises(InorderError, match="upgrade the sinks"):
-        batches.decode(timeline.values[0].replace(b"inorder\x01", b"inorder\x02"))
+        batches.decode(timeline.values[0].replace(b"inorder\x02", b"inorder\x03"))
     assert batches.decode(b'{"hello": 1}') is None
 
 

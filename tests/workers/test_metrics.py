@@ -14,7 +14,6 @@ from fastapi.testclient import TestClient
 from prometheus_client.parser import text_string_to_metric_families
 
 from inorder.api.app import create_app
-from inorder.monitoring import health
 from tests.support.events import booking
 from tests.support.pipeline import eventually
 
@@ -86,15 +85,3 @@ def test_a_pipeline_that_cannot_be_read_is_down_and_has_no_other_values(make_pip
         found = samples(api.get("/metrics").text)
     assert found["inorder_up", "reservations"] == 0
     assert ("inorder_stuck", "reservations") not in found
-
-
-def test_a_worker_is_alive_in_an_outage_but_not_once_a_loop_has_stalled(monkeypatch):
-    pulse = health.Pulse()
-    assert (pulse.is_alive(), pulse.is_ready()) == (True, False)
-    pulse.beat("one", ready=True)
-    pulse.beat("two", ready=False)
-    assert (pulse.is_alive(), pulse.is_ready()) == (True, False)
-    pulse.beat("two", ready=True)
-    assert pulse.is_ready()
-    monkeypatch.setattr(health, "STALLED_AFTER_S", 0)
-    assert (pulse.is_alive(), pulse.is_ready()) == (False, False)

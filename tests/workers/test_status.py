@@ -79,7 +79,7 @@ def test_status_follows_records_through_both_stages(pipeline):
             text = run(pipeline)
 
     assert found["lag"] == {"processor": 0, "sink": 0}
-    assert found["counts"] == {"applied": 11, "late": 1, "repeated": 1, "repaired": 0, "dead": 1}
+    assert found["counts"] == dict(applied=11, late=1, repeated=1, repaired=0, dead=1, skipped=0)  # noqa: C408
     assert (found["sinks"], found["dead_letters"], found["problems"]) == (1, 1, [])
     assert found["out_of_order"] == 1
     assert found["advice"][0] == {"share": 0.99, "window_s": 0.1, "grace_s": 2.1}
@@ -117,7 +117,7 @@ def test_members_are_still_found_after_the_child_that_asks_has_died(pipeline):
     apart.child.kill()
     apart.child.wait()
     with frozen_member(pipeline, "readers", "reservations"):
-        assert apart(topics, pipeline.topic("readers")) == ["rdkafka"]
+        assert apart(topics, pipeline.topic("readers")) == [[pipeline.topic("reservations")]]
 
 
 def test_an_outage_ends_status_but_not_watching(make_pipeline, monkeypatch):

@@ -14,7 +14,7 @@ from inorder.schemas import InorderError
 from inorder.schemas.bundled import reservations
 from tests.faults.kit import committed
 from tests.support import oracle
-from tests.support.events import booking
+from tests.support.events import booking, call
 from tests.support.pipeline import as_record, eventually
 
 real_kafka = pytest.mark.real_kafka
@@ -51,14 +51,6 @@ def create_anew(pipeline, name):
     admin.delete_topics([topic])[topic].result()
     eventually(lambda: topic not in admin.list_topics(timeout=30).topics)
     pipeline.migrate()
-
-
-def stoppage(pipeline, *kinds):
-    """Run workers until one of them stops, and return what it said."""
-    with pipeline.running(*kinds):
-        said = str(eventually(lambda: pipeline.failures)[0])
-    pipeline.failures.clear()
-    return said
 
 
 def recovered(pipeline, *, accept_loss=False, **options):
@@ -133,17 +125,19 @@ def test_records_that_expired_unread_are_named_and_skipped_only_by_consent(pipel
     events += send(pipeline, 10, since=10)[5:]
     expire(pipeline, SOURCE, before=15)
 
-    said = stoppage(pipeline)
-    assert "offsets 10 to 14 of source partition 0 were never read" in said
+    with pipeline.running():
+        said = pipeline.named("offsets 10 to 14 of source partition 0 were never read")
+        pipeline.publish("friend-calls", calls := [call(0, "another stream goes on")])
+        eventually(lambda: pipeline.query("TABLE friend_calls_history"))
     assert "`inorder recover reservations`" in said
-    assert_right(pipeline, events[:10])
+    assert oracle.wrong_rows(pipeline, reservations=events[:10], friend_calls=calls) == {}
 
     refused = pipeline.cli("recover", "reservations")
     assert (refused.returncode, "--accept-loss" in refused.stderr) == (1, True)
     accepted = pipeline.cli("recover", "reservations", "--accept-loss")
     assert f"Lost: offsets 10 to 14 of {pipeline.topic(SOURCE)} partition 0" in accepted.stdout
     pipeline.drain()
-    assert_right(pipeline, events)
+    assert oracle.wrong_rows(pipeline, reservations=events, friend_calls=calls) == {}
 
 
 @real_kafka
@@ -155,10 +149,11 @@ def test_a_source_created_anew_stops_the_workers_until_the_loss_is_accepted(pipe
         with pytest.raises(InorderError, match="Processors of reservations are running"):
             recovered(pipeline)
         create_anew(pipeline, SOURCE)
-        assert "deleted or created anew" in str(eventually(lambda: pipeline.failures).pop())
+        pipeline.named("was created anew")
     events += send(pipeline, 30, since=10)  # past the offset that the old topic had reached
 
-    assert "the source topic was created anew" in stoppage(pipeline)
+    with pipeline.running():
+        eventually(lambda: "the source topic was created anew" in "".join(pipeline.problems()))
     with pytest.raises(InorderError, match="--accept-loss"):
         recovered(pipeline)
     assert "from offset 10 of partition 0 on" in recovered(pipeline, accept_loss=True)[0]
@@ -191,7 +186,10 @@ def test_what_the_ordered_topic_loses_is_read_again_from_the_source(pipeline, mi
     with pipeline.running("processor"):
         eventually(lambda: committed(pipeline) == 20)
     mishap(pipeline)
-    assert words in stoppage(pipeline, "sink")
-    assert recovered(pipeline) == []
-    pipeline.drain()
+    with pipeline.running("sink"):
+        pipeline.named(words)
+        assert recovered(pipeline) == []
+        with pipeline.running("processor"):
+            pipeline.wait()
+        assert pipeline.problems() == []
     assert_right(pipeline, events)

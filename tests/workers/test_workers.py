@@ -15,7 +15,7 @@ from tests.faults.crew import EXIT_UNREACHABLE, SIGTERM_PROMISE_S
 from tests.faults.kit import committed, last_words
 from tests.faults.wire import COPY, Wire
 from tests.support import oracle
-from tests.support.events import booking, publish_traffic, traffic
+from tests.support.events import booking, call, publish_traffic, traffic
 from tests.support.pipeline import Pipeline, eventually, fresh_settings
 
 
@@ -56,28 +56,28 @@ def test_a_sink_frozen_in_a_copy_loses_its_locks_and_does_no_harm_when_it_thaws(
 
 
 @pytest.mark.real_kafka
-def test_a_refused_batch_ends_the_processor_and_loses_nothing(pipeline):
+def test_a_refused_batch_is_named_holds_up_only_its_stream_and_loses_nothing(pipeline):
     ordered = pipeline.topic("reservations.ordered")
     events = [booking(second, second) for second in range(500)]
     pipeline.configure(ordered, {"max.message.bytes": "1000"})
     pipeline.publish("reservations", events)
-    ended = pipeline.cli("processor")
-    assert ended.returncode == 1
-    assert f"Kafka refused a batch for {ordered}" in ended.stderr.splitlines()[-1]
-    assert "Traceback" not in ended.stderr
+    with pipeline.running():
+        pipeline.named(f"Kafka refused a batch for {ordered}")
+        pipeline.publish("friend-calls", calls := [call(0, "a")])
+        eventually(lambda: pipeline.value("SELECT count(*) FROM friend_calls_history"))
+        pipeline.configure(ordered, {"max.message.bytes": "1048588"})
+        pipeline.wait()
+        eventually(lambda: not pipeline.problems())
+    assert oracle.wrong_rows(pipeline, reservations=events, friend_calls=calls) == {}
 
-    pipeline.configure(ordered, {"max.message.bytes": "1048588"})
-    pipeline.drain()
-    assert oracle.wrong_rows(pipeline, reservations=events) == {}
 
-
-class StandInPump:
-    def __init__(self, name, failure=None):
-        self.stream, self.failure = SimpleNamespace(name=name), failure
+class StandInConsumer:
+    def __init__(self, name, stop, failure=None):
+        self.stream, self.stop, self.failure = SimpleNamespace(name=name), stop, failure
         self.processed, self.closed = 0, False
 
     def fetch(self):
-        return "a fetch" if self.failure else threading.Event().wait(0.01)
+        return "a fetch" if self.failure else self.stop.wait() and None
 
     def process(self, _):
         self.processed += 1
@@ -94,10 +94,13 @@ class Panic(BaseException):
 @pytest.mark.parametrize("failure", [ValueError, Panic])
 def test_faust_neither_restarts_a_crashed_agent_nor_makes_a_folder(failure, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    pumps = [StandInPump("sound"), StandInPump("broken", failure)]
+    consumers = [
+        StandInConsumer("sound", stop := threading.Event()),
+        StandInConsumer("broken", stop, failure),
+    ]
     with pytest.raises(failure):
-        asyncio.run(run_agents("contract", pumps, threading.Event()))
-    assert [(pump.processed, pump.closed) for pump in pumps] == [(0, True), (1, True)]
+        asyncio.run(run_agents("contract", consumers, stop))
+    assert [(each.processed, each.closed) for each in consumers] == [(0, True), (1, True)]
     assert list(tmp_path.iterdir()) == []
 
 

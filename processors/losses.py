@@ -1,4 +1,4 @@
-"""Compaction removes records and leaves no trace in the offsets, so only the settings show it."""
+"""What workers and commands say when Kafka has lost records of a stream, or may."""
 
 from contextlib import suppress
 from typing import Any
@@ -7,8 +7,15 @@ from inorder.broker.topics import MissingTopicError, Topics
 from inorder.schemas import Stream
 
 
+def needs_recovery(stream: Stream[Any], what: str) -> str:
+    return f"{what}; stop the processors and run `inorder recover {stream.name}`."
+
+
 def compaction_problems(topics: Topics, stream: Stream[Any]) -> list[str]:
-    """A clause for each existing topic of the stream whose compaction would lose events."""
+    """A clause for each existing topic of the stream whose compaction would lose events.
+
+    Compaction leaves no trace in the offsets, so only the settings show it.
+    """
     namespace = topics.cluster.settings.namespace
     names = [stream.ordered_topic(namespace)]
     if not getattr(stream, "needs_only_last_records", False):
