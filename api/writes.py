@@ -1,6 +1,7 @@
 """`POST /streams/{stream}/events`."""
 
 import logging
+import re
 import time
 from collections.abc import Mapping
 from datetime import UTC, datetime
@@ -24,6 +25,7 @@ from inorder.schemas import InorderError, Stream
 from inorder.schemas.rows import printable
 
 MAX_KEY_LENGTH = 255
+_QUOTED = re.compile(rb'"((?:[^"\\]|\\["\\])*)"')
 
 log = logging.getLogger("inorder.api")
 
@@ -66,7 +68,7 @@ class Writer:
             now = max(datetime.now(UTC), self._next_stamp)
             batch = self.intake.read(body, key, now)
             self._next_stamp = now + TICK * len(batch.records)
-        by_position = self.intake.id is None
+        by_position = self.intake.by_position
         topic_id = await self._backend.topic_id(self.stream) if wait or by_position else ""
         receipts = await self._backend.producer.send_records(self.stream, batch.records)
         if not topic_id:
@@ -113,7 +115,10 @@ def _wants_applied(query: bytes) -> bool:
 
 
 def _idempotency_key(headers: Headers) -> str | None:
+    """The standard has it as a quoted string, and most clients send it bare."""
     key = headers.get(b"idempotency-key")
+    if key and (quoted := _QUOTED.fullmatch(key)):
+        key = re.sub(rb"\\(.)", rb"\1", quoted[1])
     if key is not None and not 0 < len(key) <= MAX_KEY_LENGTH:
         problem = f"{IDEMPOTENCY_KEY}: must have 1 to {MAX_KEY_LENGTH} characters"
         raise invalid(problem, IDEMPOTENCY_KEY)

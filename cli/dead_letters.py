@@ -2,7 +2,7 @@
 
 import base64
 import json
-from typing import TYPE_CHECKING, TextIO
+from typing import TYPE_CHECKING, Any, TextIO
 
 import click
 
@@ -73,12 +73,11 @@ def _listed(letter: "DeadLetter") -> list[object]:
 
 
 def _exported(letter: "DeadLetter") -> str:
-    """The payload as text or, if it is not UTF-8, as `payload_base64`."""
-    line = vars(letter) | {"received_at": letter.received_at.isoformat()}
-    if letter.payload is not None:
+    """The payload as text or, if it is not UTF-8, as `payload_base64`. Likewise the key."""
+    line: dict[str, Any] = vars(letter) | {"received_at": letter.received_at.isoformat()}
+    for name in "payload", "key":
         try:
-            line["payload"] = letter.payload.decode()
+            line[name] = None if line[name] is None else line[name].decode()
         except UnicodeDecodeError:
-            line["payload_base64"] = base64.b64encode(letter.payload).decode()
-            del line["payload"]
+            line[f"{name}_base64"] = base64.b64encode(line.pop(name)).decode()
     return json.dumps(line) + "\n"

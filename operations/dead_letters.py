@@ -10,13 +10,15 @@ from typing import Any
 from inorder.postgres.database import Database
 from inorder.processors.decode import Decoder
 from inorder.processors.formats import decoder_for
+from inorder.processors.letters import restored_headers
 from inorder.processors.records import Records
 from inorder.schemas import Settings, Stream
 from inorder.schemas.frames import OFFSET, PARTITION
-from inorder.sinks import registry
+from inorder.sinks import activity, registry
 from inorder.sinks.store import store
 
 PREVIEW_BYTES = 500
+PAGE_BYTES = 16 << 20
 
 
 @dataclass(frozen=True)
@@ -33,6 +35,13 @@ class DeadLetter:
     reason: str
     payload: bytes | None
     """The record of an invalid letter, byte for byte; for the other kinds, the event as JSON."""
+    key: bytes | None
+    headers: list[Any] | None
+    """Pairs of a name and a value: text, None, or `{"base64": ...}`."""
+    cut: bool
+    """The record was too large to keep whole, so it is not retried."""
+    untimed: bool
+    """The record had no timestamp."""
 
 
 @dataclass
@@ -56,7 +65,8 @@ def pages(
     after, wanted = 0, None if ids is None else list(ids)
     while True:
         with db.transaction():
-            page = [DeadLetter(*row) for row in db.run("dead_letters_after", after, stream, wanted)]
+            found = db.run("dead_letters_after", after, stream, wanted, PAGE_BYTES)
+            page = [DeadLetter(*row) for row in found]
         if not page:
             return
         yield page
@@ -72,7 +82,7 @@ def retry(
     """
     decoder, total = decoder_for(stream, settings), Retried()
     for page in pages(db, stream.name, ids):
-        invalid = (letter for letter in page if letter.kind == "invalid")
+        invalid = (letter for letter in page if letter.kind == "invalid" and not letter.cut)
         accepted = sum(
             db.transact(partial(_retry, db, stream, decoder, list(letters)))
             for _, letters in groupby(invalid, lambda letter: letter.topic_id)
@@ -88,11 +98,17 @@ def _retry(db: Database, stream: Stream[Any], decoder: Decoder, letters: list[De
         [letter.payload for letter in letters],
         partitions=[letter.partition for letter in letters],
         offsets=[letter.kafka_offset for letter in letters],
-        timestamps_ms=[round(letter.received_at.timestamp() * 1000) for letter in letters],
+        timestamps_ms=[
+            0 if letter.untimed else round(letter.received_at.timestamp() * 1000)
+            for letter in letters
+        ],
+        keys=[letter.key for letter in letters],
+        headers=[restored_headers(letter.headers) for letter in letters],
     )
     decoded, gate = decoder.decode(records, datetime.now(UTC)), registry.enter(db, stream)
     db.use_indexes()
     outcome = store(db, stream, gate, records.topic_id, decoded.events)
+    activity.count_direct(db, stream, outcome.counts() | {"dead": 0})
     left = {(letter.partition, letter.kafka_offset): letter.id for letter in letters}
     refused = {"invalid": decoded.rejects.rename({"reason": "_reason"}), **outcome.refusals}
     for kind, frame in refused.items():

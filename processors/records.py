@@ -12,6 +12,11 @@ from confluent_kafka import Message
 from inorder.schemas.frames import OFFSET, PARTITION, RECEIVED, STAMPED, TIME
 from inorder.schemas.rows import STAMPED_HEADER
 
+Headers = list[tuple[str, bytes | None]]
+
+UNREADABLE = "inorder-unreadable"
+"""The one header that stands for all of a record's, if the name of any is not UTF-8."""
+
 _LAST_TIMESTAMP_MS = 220_000_000_000_000  # the year 8941; a producer can claim anything
 
 
@@ -20,7 +25,13 @@ class Records:
     topic_id: str
     values: Sequence[Any]
     places: pl.DataFrame
-    """For each value: its partition, offset and timestamp, and whether a server gave its time."""
+    """For each value: its partition, offset and timestamp, and whether a server gave its time.
+
+    A record without a timestamp has the first instant of 1970.
+    """
+    keys: Sequence[bytes | None] | None = None
+    headers: Sequence[Headers | None] | None = None
+    """Both are None for values that never were in Kafka. Those hold all of their fields."""
 
     def __len__(self) -> int:
         return len(self.values)
@@ -35,7 +46,11 @@ class Records:
         offsets: Sequence[int | None],
         timestamps_ms: Sequence[int],
         stamped: Sequence[bool] | None = None,
+        keys: Sequence[bytes | None] | None = None,
+        headers: Sequence[Headers | None] | None = None,
     ) -> Self:
+        if headers and any(headers):
+            stamped = [STAMPED_HEADER in dict(each or ()) for each in headers]
         received = pl.Series(timestamps_ms, dtype=pl.Int64).to_numpy().clip(0, _LAST_TIMESTAMP_MS)
         places = [
             pl.Series(RECEIVED, received * 1000).cast(TIME),
@@ -43,27 +58,35 @@ class Records:
             pl.Series(OFFSET, offsets, pl.Int64),
             pl.Series(STAMPED, stamped or np.zeros(len(values), bool), pl.Boolean),
         ]
-        return cls(topic_id, values, pl.DataFrame(places))
+        return cls(topic_id, values, pl.DataFrame(places), keys, headers)
 
     @classmethod
     def from_messages(cls, topic_id: str, lots: Iterable[Sequence[Message]]) -> Self:
         """Each lot of messages is let go before the next is taken."""
         values: list[Any] = []
+        keys: list[Any] = []
         partitions: list[int | None] = []
         offsets: list[int | None] = []
         times: list[int] = []
         headers: list[Any] = []
         for messages in lots:
             values += map(Message.value, messages)
+            keys += map(Message.key, messages)
             partitions += map(Message.partition, messages)
             offsets += map(Message.offset, messages)
             times += map(itemgetter(1), map(Message.timestamp, messages))
-            headers += map(Message.headers, messages)
+            pending = map(Message.headers, messages)
+            while len(headers) < len(values):
+                try:
+                    headers.extend(pending)
+                except (UnicodeDecodeError, SystemError):  # the client gives none of them
+                    headers.append([(UNREADABLE, None)])
         return cls.of(
             topic_id,
             values,
             partitions=partitions,
             offsets=offsets,
             timestamps_ms=times,
-            stamped=[STAMPED_HEADER in dict(h or ()) for h in headers] if any(headers) else None,
+            keys=keys,
+            headers=headers,
         )

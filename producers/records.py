@@ -1,30 +1,24 @@
 """From an event to the Kafka record that the pipeline reads back as that event."""
 
-import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Mapping
 from datetime import datetime
 from functools import cache
+from operator import attrgetter
 from typing import Any, Generic, NamedTuple
-from uuid import UUID
 
 from pydantic import BaseModel
-from pydantic_core import PydanticSerializationError, to_json
+from pydantic_core import to_json
 
+from inorder.producers.slots import Slot, essential_slots
 from inorder.schemas.columns import Kind
 from inorder.schemas.errors import InorderError, InvalidEventError
-from inorder.schemas.rows import (
-    MAX_AHEAD,
-    MAX_EVENT_BYTES,
-    Row,
-    RowReader,
-    exact_number,
-    record_path,
-    to_record,
-)
-from inorder.schemas.source import E
+from inorder.schemas.markers import Record
+from inorder.schemas.models import Path, is_default, record_paths
+from inorder.schemas.nested import LONG_NUMBER, dump, load
+from inorder.schemas.rows import MAX_AHEAD, MAX_EVENT_BYTES, Row, joined, reader_for, to_record
+from inorder.schemas.source import E, FirstOf
 from inorder.schemas.stream import Stream
 
-Path = list[str | int]
 AHEAD = "is more than an hour ahead of the clock; check its zone and unit"
 
 
@@ -53,46 +47,51 @@ class Encoder(Generic[E]):
 
     def __init__(self, stream: Stream[E]) -> None:
         check_writable(stream)
-        self._stream = stream
-        self._reader = RowReader(stream)
-        self._flat = is_flat(stream)
-        self._id = stream.id.split(".") if isinstance(stream.id, str) else []
-        self._time = stream.time.split(".") if isinstance(stream.time, str) else []
-        fields = stream.models[0].model_fields
-        made = [[name] for name, field in fields.items() if field.default_factory]
-        self._made = [*made, *(path for path in (self._id, self._time) if path not in made)]
+        self._stream, self._flat = stream, is_flat(stream)
+        self._reader = reader = reader_for(stream)
+        self._key_of = key_maker(stream)
+        self._id, self._time = essential_slots(reader)
+        self._made = {}
+        for model in stream.models:
+            made = [name for name, field in model.model_fields.items() if field.default_factory]
+            made += [*stream.id_fields, *stream.time_fields]
+            self._made[model] = [Slot(reader, path) for path in dict.fromkeys(made)]
 
     def encode(self, given: E | Mapping[str, Any], now: datetime) -> Encoded[E]:
         """A mapping goes out as it was given, so the model's validators act on it only once."""
-        if isinstance(given, self._stream.models[0]):
-            fields = {
-                name: getattr(given, name, None) for name in self._stream.models[0].model_fields
-            }
-            first, value = given, _serialize(fields if self._flat else given, self._flat)
+        first: Any
+        if isinstance(given, self._stream.models):
+            fields = {name: getattr(given, name, None) for name in type(given).model_fields}
+            plain = self._flat and not given.__pydantic_extra__
+            first, value = given, _serialize(fields if plain else given, plain)
             event = self._reader.parse(value)
             if event.__dict__ != given.__dict__:
                 self._check_read_back(given, event)
         elif isinstance(given, Mapping):
-            value = _serialize(dict(given), self._flat)
-            first = event = self._reader.parse(value)
-            if defaults := list(self._defaults(first)):
-                value = with_values(value, defaults)
-                event = self._reader.parse(value)
+            first, event, value = self._with_defaults(_serialize(dict(given), self._flat))
         else:
-            model = self._stream.models[0].__name__
-            raise InvalidEventError(f"send a {model} or a mapping, not a {type(given).__name__}")
-        untimed = is_default(first, self._time)
-        stamped = untimed and not is_default(first, self._id)
+            models = " or ".join(model.__name__ for model in self._stream.models)
+            raise InvalidEventError(f"send a {models} or a mapping, not a {type(given).__name__}")
+        untimed = bool(self._time and is_default(first, self._time.field))
+        stamped = untimed and not (self._id and is_default(first, self._id.field))
         return self._finish(event, value, now, stamped, untimed)
+
+    def accept(self, value: bytes, now: datetime) -> tuple[bytes, bytes | None, Any]:
+        """For JSON: the record's value and key, and the event's ID if it carries one."""
+        if (row := self._reader.vouch(value)) is None:
+            _, event, value = self._with_defaults(value)
+            row = self._reader.row(event)
+        self._check(value, row, now)
+        return value, self._key_of(row), self._reader.id_of(row)
 
     def retime(self, encoded: Encoded[E], time: datetime, now: datetime) -> Encoded[E]:
         """The same event at a time of the sender's choosing."""
-        value = with_values(
-            encoded.record.value, [(path_of(self._stream.models[0], self._time), time)]
-        )
+        assert self._time
+        value = _with_values(encoded.record.value, {self._time: time})
         moved = self._finish(self._reader.parse(value), value, now, True, encoded.timed_by_default)
         if moved.time is None or moved.time < time:
-            raise InvalidEventError("a validator undoes the time that after= needs", self._time[-1])
+            problem = "a validator undoes the time that after= needs"
+            raise InvalidEventError(problem, self._time.field)
         return moved
 
     def time_of(self, event: BaseModel | datetime) -> datetime:
@@ -102,33 +101,38 @@ class Encoder(Generic[E]):
                 f"after= needs a time in the event, and {self._stream.name!r} takes its times "
                 "from Kafka; give the model a time field."
             )
-        if isinstance(event, self._stream.models[0]):
-            return datetime.fromisoformat(self._reader.row(event)["event_time"])
-        time = getattr(event, "event_time", event)
+        if isinstance(event, self._stream.models):
+            time = self._reader.time_of(self._reader.row(event))
+        else:
+            time = getattr(event, "event_time", event)  # type: ignore[arg-type]
         if not isinstance(time, datetime) or time.tzinfo is None:
             raise InorderError("after= takes an event that was sent, or a datetime with a zone.")
         return time
+
+    def _with_defaults(self, value: bytes) -> tuple[E, E, bytes]:
+        """The event as first read, and as read from a record that has what the model made up.
+
+        A processor would make that up differently.
+        """
+        first = self._reader.parse(value)
+        slots = (slot for slot in self._made[type(first)] if is_default(first, slot.field))
+        if not (made := {slot: attrgetter(slot.field)(first) for slot in slots}):
+            return first, first, value
+        value = _with_values(value, made)
+        return first, self._reader.parse(value), value
 
     def _finish(
         self, event: E, value: bytes, now: datetime, stamped: bool, untimed: bool
     ) -> Encoded[E]:
         row = self._reader.row(event)
-        check_record_size(value)
-        time = datetime.fromisoformat(row["event_time"]) if self._time else None
-        if time and time - now > MAX_AHEAD:
-            raise InvalidEventError(AHEAD, ".".join(self._time))
-        key = key_of(self._stream.key_fields, row)
-        return Encoded(event, Outgoing(value, key, stamped), time, untimed)
+        time = self._check(value, row, now)
+        return Encoded(event, Outgoing(value, self._key_of(row), stamped), time, untimed)
 
-    def _defaults(self, event: E) -> Iterator[tuple[Path, Any]]:
-        """What the model made up for `event`, which a processor would make up differently."""
-        for path in self._made:
-            owner: Any = event
-            for depth, name in enumerate(path, 1):
-                if name not in owner.model_fields_set:
-                    yield path_of(self._stream.models[0], path[:depth]), getattr(owner, name)
-                    break
-                owner = getattr(owner, name)
+    def _check(self, value: bytes, row: Row, now: datetime) -> datetime | None:
+        check_record_size(value)
+        if (time := self._reader.time_of(row)) and time - now > MAX_AHEAD:
+            raise InvalidEventError(AHEAD, str(self._stream.time))
+        return time
 
     def _check_read_back(self, given: E, event: E) -> None:
         read = self._reader.row(event)
@@ -149,17 +153,31 @@ def encoder_for(stream: Stream[E]) -> Encoder[E]:
 def is_flat(stream: Stream[Any]) -> bool:
     """Whether an event's record is just its fields under their own names."""
     return not (
-        any(field.validation_alias for field in stream.models[0].model_fields.values())
+        any(f.validation_alias for model in stream.models for f in model.model_fields.values())
         or any(column.kind is Kind.JSON for column in stream.columns.values())
     )
 
 
-def check_writable(stream: Stream[Any]) -> None:
+def why_unwritable(stream: Stream[Any]) -> str | None:
+    """The cause and the cure, for a stream whose records inorder cannot write."""
     if stream.format is not None:
-        raise InorderError(
-            f"The stream {stream.name!r} is in a Schema Registry format, which inorder only "
-            "reads; publish to it with that format's serializer."
+        return (
+            f"The stream {stream.name!r} has format={type(stream.format).__name__}(), which "
+            "inorder only reads; publish to it with that format's own serializer."
         )
+    for name, origin in stream.origins.items():
+        if origin is not Record.KEY or stream.key_fields != (name,):
+            cure = f"declare key={name!r}, or " if origin is Record.KEY else ""
+            return (
+                f"The stream {stream.name!r} takes {name!r} from outside the record's value, which "
+                f"inorder only reads; {cure}publish to it with a Kafka client."
+            )
+    return None
+
+
+def check_writable(stream: Stream[Any]) -> None:
+    if reason := why_unwritable(stream):
+        raise InorderError(reason)
 
 
 def check_record_size(value: bytes) -> None:
@@ -169,45 +187,47 @@ def check_record_size(value: bytes) -> None:
         )
 
 
-def key_of(key_fields: tuple[str, ...], row: Row) -> bytes | None:
-    """The first key field that is not null, as Java's `StringSerializer` would write it."""
-    for name in key_fields:
-        if (key := row.get(name)) is not None:
-            return str(key).encode()
-    return None
+def key_maker(stream: Stream[Any]) -> Callable[[Row], bytes | None]:
+    """Gives a row's Kafka key, as Java's `StringSerializer` would write it."""
+    paths = [
+        p
+        for name in stream.key_fields
+        for p in (stream.id_fields if name == "event_id" else [name])
+    ]
+    if paths[1:] and not isinstance(stream.key, FirstOf):
+        return lambda row: joined(row[path] for path in paths).encode()
+
+    def first(row: Row) -> bytes | None:
+        for path in paths:
+            if (key := row[path]) is not None:
+                return str(key).encode()
+        return None
+
+    return first
 
 
 def path_of(model: Any, fields: list[str]) -> Path:
     """Where in a record the model looks for a field of nested models."""
     path: Path = []
     for name in fields:
-        path += record_path(model, name)
+        path += record_paths(model, name)[0]
         model = model.model_fields[name].annotation
     return path
-
-
-def is_default(event: Any, path: list[str]) -> bool:
-    """Whether the model supplied the field at `path`."""
-    for name in path:
-        if name not in event.__pydantic_fields_set__:
-            return True
-        event = getattr(event, name)
-    return False
 
 
 def _serialize(event: Any, flat: bool) -> bytes:
     try:
         return to_json(event) if flat else to_record(event)
-    except (PydanticSerializationError, AttributeError, RecursionError) as error:
+    except (ValueError, AttributeError, RecursionError) as error:
         raise InvalidEventError(f"cannot be written as JSON ({str(error)!a})") from None
 
 
-def with_values(value: bytes, changes: list[tuple[Path, Any]]) -> bytes:
+def _with_values(value: bytes, changes: Mapping[Slot, Any]) -> bytes:
     """The JSON record with these values put in. Its other numbers keep every digit."""
-    record = json.loads(value, parse_float=exact_number)
-    for (*parents, last), item in changes:
-        owner = record
-        for parent in parents:
-            owner = owner[parent] if isinstance(parent, int) else owner.setdefault(parent, {})
-        owner[last] = item
-    return _serialize(record, flat=all(type(item) in (UUID, datetime) for _, item in changes))
+    try:
+        record = load(value)
+    except ValueError as error:
+        raise InvalidEventError(f"Invalid JSON: {error}") from None
+    for slot, item in changes.items():
+        slot.put(record, load(_serialize(item, flat=False)))
+    return dump(record, exact=LONG_NUMBER.search(value) is not None)

@@ -3,24 +3,25 @@
 import os
 import threading
 from datetime import UTC, datetime, timedelta
-from typing import Annotated
+from typing import Annotated, Any
 from uuid import UUID
 
 from pydantic import BaseModel, ConfigDict, Field, GetPydanticSchema, WithJsonSchema
 from pydantic_core import core_schema
 from uuid_utils.compat import uuid7
 
-_TEXT_OR_DIGITS = core_schema.union_schema(
-    [
-        core_schema.str_schema(),
-        core_schema.chain_schema(
-            [
-                core_schema.int_schema(strict=True),
-                core_schema.str_schema(coerce_numbers_to_str=True),
-            ]
-        ),
-    ],
-    mode="left_to_right",
+
+def text_or_digits(**options: Any) -> core_schema.UnionSchema:
+    """Reads text, and takes an integer as its digits."""
+    digits: list[Any] = [
+        core_schema.int_schema(strict=True),
+        core_schema.str_schema(coerce_numbers_to_str=True),
+    ]
+    choices: list[Any] = [core_schema.str_schema(), core_schema.chain_schema(digits)]
+    return core_schema.union_schema(choices, mode="left_to_right", **options)
+
+
+_TEXT_OR_DIGITS = text_or_digits(
     custom_error_type="identifier",
     custom_error_message="Input should be text or an integer",
     serialization=core_schema.simple_ser_schema("str"),

@@ -17,6 +17,7 @@ from inorder.schemas.errors import InvalidEventError
 from inorder.schemas.restoring import builder, restorer
 from inorder.schemas.rows import printable
 from inorder.schemas.source import E, Source
+from inorder.schemas.times import SECONDS
 from inorder.schemas.values import Convert, to_stored
 
 Stored = tuple[Any, ...]
@@ -97,13 +98,18 @@ class Rows(Generic[E]):
 
 
 def series(name: str, stored: Sequence[Any], kind: Kind) -> pl.Series:
-    """Stored values as a frame's column."""
+    """Stored values as a frame's column. A time may be as `quick.TIME` leaves it."""
     if kind not in _FROM_ISO:
         return pl.Series(name, stored, frames.dtype(kind))
     text = pl.Series(name, stored, pl.String)
     if kind is Kind.DATE:
         return text.str.to_date("%F")
-    return text.str.to_datetime("%+", time_unit="us", time_zone="UTC", cache=False)
+    times = text.str.to_datetime("%+", time_unit="us", time_zone="UTC", strict=False, cache=False)
+    if times.null_count() == text.null_count():
+        return times
+    epoch = text.cast(pl.Int64, strict=False)
+    micros = (epoch * 1_000).zip_with(epoch >= SECONDS.stop, epoch * 1_000_000)
+    return times.fill_null(micros.cast(frames.TIME))
 
 
 def _listed(column: pl.Series) -> list[Any]:

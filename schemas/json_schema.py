@@ -1,10 +1,13 @@
 """A stream's records as JSON Schema, for producers in other languages."""
 
+import json
 from typing import Any
 
-from pydantic.json_schema import GenerateJsonSchema
+from pydantic import BaseModel
+from pydantic.json_schema import GenerateJsonSchema, models_json_schema
 from pydantic_core.core_schema import DatetimeSchema
 
+from inorder.schemas.markers import Record
 from inorder.schemas.rows import record_path
 from inorder.schemas.stream import Stream
 
@@ -17,18 +20,32 @@ class _WithEpochTimes(GenerateJsonSchema):
 
 def record_schema(stream: Stream[Any]) -> dict[str, Any]:
     """The model's schema, with each field where records have it and the ID and time required."""
-    schema = stream.models[0].model_json_schema(schema_generator=_WithEpochTimes)
-    essential = {
-        path.partition(".")[0] for path in (stream.id, stream.time) if isinstance(path, str)
-    }
-    described = list(schema["properties"].values())
+    keyed, shared = models_json_schema(
+        [(model, "validation") for model in stream.models], schema_generator=_WithEpochTimes
+    )
+    definitions = shared["$defs"]
+    names = [reference["$ref"].rpartition("/")[2] for reference in keyed.values()]
+    each = [
+        _of_record(stream, model, dict(definitions[name]))
+        for model, name in zip(stream.models, names, strict=True)
+    ]
+    schema = {"anyOf": each} if each[1:] else each[0]
+    text = json.dumps(definitions)
+    inner = {n: d for n, d in definitions.items() if n not in names or f'$defs/{n}"' in text}
+    return {"$schema": GenerateJsonSchema.schema_dialect, **schema} | (
+        {"$defs": inner} if inner else {}
+    )
+
+
+def _of_record(stream: Stream[Any], model: type[BaseModel], schema: dict[str, Any]) -> Any:
+    essential = {path.partition(".")[0] for path in (*stream.id_fields, *stream.time_fields)}
+    described = zip(model.model_fields.items(), schema["properties"].values(), strict=True)
     schema |= {"properties": {}, "required": []}
-    for (name, field), description in zip(
-        stream.models[0].model_fields.items(), described, strict=True
-    ):
-        required = field.is_required() or name in essential
-        _place(schema, record_path(stream.models[0], name), description, required)
-    return {"$schema": GenerateJsonSchema.schema_dialect, **schema}
+    for (name, field), description in described:
+        if stream.origins.get(name, Record.KEY) is Record.KEY:
+            required = field.is_required() or name in essential or name == stream.tag
+            _place(schema, record_path(model, name), description, required)
+    return schema
 
 
 def _place(owner: dict[str, Any], path: list[Any], description: Any, required: bool) -> None:

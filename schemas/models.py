@@ -31,6 +31,14 @@ def reshapes(model: type[BaseModel]) -> bool:
     return any(validator.info.mode != "after" for validator in validators)
 
 
+def is_default(event: Any, path: str) -> bool:
+    """Whether the model supplied the field at this dotted path."""
+    name, _, rest = path.partition(".")
+    if name not in event.__pydantic_fields_set__:
+        return True
+    return bool(rest) and is_default(getattr(event, name), rest)
+
+
 def default_of(model: type[BaseModel], name: str) -> Any:
     """A field's default as its type. Raises `LookupError` unless that is a constant."""
     field = model.model_fields[name]

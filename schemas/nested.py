@@ -31,11 +31,23 @@ class LongNumber(Decimal):
 def load(text: bytes, *, exact: bool = True) -> Any:
     """Raises `ValueError` for what is not JSON."""
     parsed = from_json(text, allow_inf_nan=False, cache_strings="keys")
-    return load_exactly(text) if exact and LONG_NUMBER.search(text) else parsed
+    return (exact and LONG_NUMBER.search(text) and with_long_numbers(text)) or parsed
 
 
-def load_exactly(text: bytes) -> Any:
-    return json.loads(text, parse_float=exact_number)
+def with_long_numbers(text: bytes) -> Any:
+    """The parsed JSON if it holds a `LongNumber`, else None."""
+    numbers: list[float | Decimal] = []
+
+    def number(spelling: str) -> float | Decimal:
+        numbers.append(exact_number(spelling))
+        return numbers[-1]
+
+    try:
+        from_json(text)  # stricter than the standard library
+        parsed = json.loads(text, parse_float=number)
+    except ValueError:
+        return None
+    return parsed if LongNumber in map(type, numbers) else None
 
 
 def exact_number(text: str) -> float | Decimal:
@@ -90,15 +102,12 @@ def _written(value: Any) -> str:
             return _written(value.value)
         case str():
             return _quoted(value)
-        case None | bool() | int():
-            return json.dumps(value)
-        case float() | LongNumber():
-            if isinstance(value, float) and not math.isfinite(value):
-                raise ValueError("holds a number that is not finite")
-            if (
-                isinstance(value, Decimal)
-                and max(abs(value.adjusted()), len(str(value))) > MAX_DIGITS
-            ):
+        case float() if not math.isfinite(value):
+            raise ValueError("holds a number that is not finite")
+        case None | bool() | int() | float():
+            return to_json(value).decode()
+        case LongNumber():
+            if max(abs(value.adjusted()), len(str(value))) > MAX_DIGITS:
                 raise ValueError(f"holds a number of more than {MAX_DIGITS:,} digits")
             return str(value)
         case list() | tuple() | deque():
@@ -115,7 +124,7 @@ def _written(value: Any) -> str:
         computed = getattr(type(value), "model_computed_fields", {})
         keys = keys | {name: field.alias or name for name, field in computed.items()}
         extra = getattr(value, "__pydantic_extra__", None) or {}
-        return _written(extra | {key: getattr(value, name) for name, key in keys.items()})
+        return _written({key: getattr(value, name) for name, key in keys.items()} | extra)
     if dataclasses.is_dataclass(value):
         return _written({f.name: getattr(value, f.name) for f in dataclasses.fields(value)})
     return _written(spelled(value))

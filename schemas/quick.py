@@ -1,95 +1,151 @@
 """A shortcut past building model instances, for records in their usual spelling.
 
-It is the model's own pydantic schema, narrowed and made to give a plain dict. So whatever it
-accepts, the model accepts with the same values, and whatever it refuses goes to the model.
+It is the model's own pydantic schema, narrowed and made to give a dict of stored values. So what
+it accepts, the model accepts with the same values, and whatever it refuses goes to the model.
 """
 
+from contextlib import suppress
 from typing import Any
 
-from pydantic_core import SchemaValidator, core_schema
+from pydantic import BaseModel
+from pydantic_core import SchemaValidator, core_schema, to_json
 
 from inorder.schemas.columns import Column, Kind
-from inorder.schemas.stream import Stream
-from inorder.schemas.values import MAX_INTEGER, to_stored
-from inorder.schemas.windows import find_zone
+from inorder.schemas.models import record_paths
+from inorder.schemas.source import Source
+from inorder.schemas.times import MILLISECONDS, SECONDS
+from inorder.schemas.validators import (
+    Schema,
+    nodes,
+    rewritten,
+    runs_code,
+    schema_of,
+    validator,
+    without_spellings,
+)
+from inorder.schemas.values import MAX_INTEGER, Convert, to_stored
 
 _HARMLESS_CONFIG = {"title", "validate_by_alias", "validate_by_name", "serialize_by_alias"}
-_NOT_CONSTRAINTS = {"type", "metadata", "microseconds_precision"}
+_NOT_CONSTRAINTS = {"type", "metadata", "microseconds_precision", "strict"}
+_EMPTY = list, dict, set, frozenset, tuple
+_NOT_AS_TO_JSON_HAS_THEM = {"set", "frozenset", "definition-ref", "dataclass", "json"}
+
+_DAY = (
+    r"(2[0-9]{3}-((0[1-9]|1[0-2])-(0[1-9]|1[0-9]|2[0-8])|(0[13-9]|1[0-2])-(29|30)"
+    r"|(0[13578]|1[02])-31)|20([02468][048]|[13579][26])-02-29)"
+)
+_CLOCK = r"([01][0-9]|2[0-3]):[0-5][0-9]"
+_RFC_3339 = rf"^{_DAY}T{_CLOCK}:[0-5][0-9](\.[0-9]{{1,9}})?(Z|[+-]{_CLOCK})$"
+_DIGITS = core_schema.str_schema(coerce_numbers_to_str=True)
+_EPOCHS: list[Any] = [
+    core_schema.chain_schema([core_schema.int_schema(strict=True, ge=low, lt=high), _DIGITS])
+    for low, high in ((MILLISECONDS.start, 10**13), (SECONDS.start, SECONDS.stop))
+]
+TIME = core_schema.union_schema(
+    [core_schema.str_schema(pattern=f"{_RFC_3339}|^[1-4]([0-9]{{9}}|[0-9]{{12}})$"), *_EPOCHS],
+    mode="left_to_right",
+)
+"""Leaves a time as RFC 3339 with any offset, or as the digits of epoch seconds or milliseconds."""
 
 _UUID = core_schema.str_schema(pattern=r"^[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}$")
-_RFC_3339 = core_schema.str_schema(
-    pattern=r"^2[0-9]{3}-[01][0-9]-[0-3][0-9]T([01][0-9]|2[0-3]):[0-5][0-9]:[0-5][0-9]"
-    r"(\.[0-9]{1,9})?(Z|[+-]([01][0-9]|2[0-3]):[0-5][0-9])$"
-)
-_EPOCH = core_schema.chain_schema(
-    [
-        core_schema.int_schema(strict=True, ge=0, lt=10**13),
-        core_schema.str_schema(coerce_numbers_to_str=True),
-    ]
-)
-_TIME = core_schema.union_schema([_RFC_3339, _EPOCH], mode="left_to_right")
 _DECIMAL = core_schema.str_schema(
     pattern=r"^-?(0|[1-9][0-9]{0,40})(\.[0-9]{1,40})?$", coerce_numbers_to_str=True
 )
-_BOUNDS = {
-    Kind.INTEGER: core_schema.int_schema(ge=-MAX_INTEGER, le=MAX_INTEGER),
-    Kind.FLOAT: core_schema.float_schema(allow_inf_nan=False),
-}
+_INT64 = core_schema.int_schema(ge=-MAX_INTEGER, le=MAX_INTEGER)
 
 
-def quick_validator(stream: Stream[Any]) -> SchemaValidator | None:
-    """Gives stored values by field name. None for a model that runs code of its own."""
-    model: Any = stream.models[0].__pydantic_core_schema__
+def quick_validator(source: Source[Any]) -> SchemaValidator | None:
+    """Gives stored values by field name. None if a model's code must see a whole instance."""
+    essential = {*source.id_fields, *source.time_fields}
+    each = {model: _as_dict(source, model, essential) for model in source.models}
+    if not all(each.values()) or not essential <= source.fields.keys():
+        return None
+    definitions = {d["ref"]: d for m in each for d in schema_of(m).get("definitions", ())}
+    (first, schema), *others = each.items()
+    if source.tag and others:
+        choices = {tag: each[model] for tag, model in source.tagged.items()}
+        schema = core_schema.tagged_union_schema(choices, record_paths(first, source.tag))
+    if definitions:
+        schema = core_schema.definitions_schema(schema, list(definitions.values()))
+    return validator(schema, {"cache_strings": False})
+
+
+def _as_dict(source: Source[Any], model: type[BaseModel], essential: set[str]) -> Any:
+    top = schema_of(model)
+    top = top["schema"] if top["type"] == "definitions" else top
     if (
-        model["type"] != "model"
-        or model["schema"]["type"] != "model-fields"
-        or model.get("post_init")
-        or model.get("custom_init")
-        or model.get("config", {}).keys() - _HARMLESS_CONFIG
-        or "'type': 'function-" in str(model)
-        or any("." in path for path in (stream.id, stream.time) if isinstance(path, str))
+        top["type"] != "model"
+        or top["schema"]["type"] != "model-fields"
+        or top.get("post_init")
+        or top.get("custom_init")
+        or top.get("config", {}).keys() - _HARMLESS_CONFIG
+        or any(map(_sees_other_fields, nodes(schema_of(model))))
     ):
         return None
-    fields = {}
-    for name, field in model["schema"]["fields"].items():
-        essential = name in (stream.id, stream.time)
+    absent = core_schema.with_default_schema(core_schema.none_schema(), default=None)
+    fields = dict.fromkeys(source.fields, core_schema.typed_dict_field(absent, validation_alias=""))
+    for name, field in top["schema"]["fields"].items():
+        column = source.columns[name]
+        store = to_stored(Column(name, column.kind, name not in essential), source.tzinfo)
         fields[name] = core_schema.typed_dict_field(
-            _narrow(field["schema"], stream.columns[name], stream.zone, essential),
+            _narrow(field["schema"], column.kind, store, name in essential),
             validation_alias=field.get("validation_alias"),
         )
-    config = core_schema.CoreConfig(**model.get("config", {}), cache_strings=False)  # type: ignore[typeddict-item]
-    return SchemaValidator(core_schema.typed_dict_schema(fields, config=config), config)
+    return core_schema.typed_dict_schema(fields, config=top.get("config"))
 
 
-def _narrow(schema: Any, column: Column, zone: str | None, essential: bool) -> Any:
-    store = to_stored(column, find_zone(zone) if zone else None)
+def _sees_other_fields(node: Schema) -> bool:
+    return isinstance(function := node.get("function"), dict) and function["type"] == "with-info"
+
+
+def _narrow(schema: Any, kind: Kind, store: Convert, essential: bool) -> Any:
     if schema["type"] in ("default", "nullable"):
-        inner = _narrow(schema["schema"], column, zone, essential)
-        if essential:
-            return inner
-        if schema["type"] == "nullable":
+        inner = _narrow(schema["schema"], kind, store, essential)
+        if schema["type"] == "nullable" and not essential:
             return {**schema, "schema": inner}
-        if schema.keys() - {"type", "schema", "default"} or "default" not in schema:
-            return inner  # now required, so a record without it goes to the model
-        try:
-            return {**schema, "schema": inner, "default": store(schema["default"])}
-        except (ValueError, TypeError, AttributeError, ArithmeticError):
-            return inner
-    constraints = {key: schema[key] for key in schema.keys() - _NOT_CONSTRAINTS}
-    match schema["type"], column.kind:
+        if not (essential or schema.get("validate_default") or schema.get("on_error")):
+            with suppress(LookupError, ValueError, TypeError, AttributeError, ArithmeticError):
+                factory = schema.get("default_factory")
+                default = store(factory() if factory in _EMPTY else schema["default"])
+                return core_schema.with_default_schema(inner, default=default)
+        return inner  # now required, so a record without it goes to the model
+    plain = without_spellings(schema)
+    constraints = {key: plain[key] for key in plain.keys() - _NOT_CONSTRAINTS}
+    match plain["type"], kind:
         case "uuid", Kind.UUID if not constraints:
             return _UUID
         case "datetime", Kind.TIME if constraints in ({}, {"tz_constraint": "aware"}):
-            return _TIME
-        case "decimal", Kind.DECIMAL if not constraints:
+            return TIME
+        case "date", Kind.DATE if not constraints:
+            return core_schema.str_schema(pattern=f"^{_DAY}$")
+        case "decimal", Kind.DECIMAL if not (constraints or plain.get("strict")):
             return _DECIMAL
-        case ("int", Kind.INTEGER) | ("float", Kind.FLOAT):
-            return core_schema.chain_schema([schema, _BOUNDS[column.kind]])
-        case "bool", Kind.BOOLEAN:
-            return schema
+        case "int", Kind.INTEGER:
+            bounded = constraints or plain.get("strict")
+            return core_schema.chain_schema([schema, _INT64]) if bounded else _INT64
+        case ("float", Kind.FLOAT) | ("bool", Kind.BOOLEAN):
+            return _finite(schema)
         case _, Kind.TEXT if _gives_text(schema):
             return schema
+        case _, Kind.JSON if not runs_code(schema) and all(map(_is_ordinary, nodes(schema))):
+            finite = rewritten(schema, _finite)
+            return core_schema.no_info_after_validator_function(_as_json(store), finite)
     return core_schema.no_info_after_validator_function(store, schema)
+
+
+def _finite(node: Schema) -> Schema:
+    return node | {"allow_inf_nan": False} if node["type"] == "float" else node
+
+
+def _is_ordinary(node: Schema) -> bool:
+    """Whether pydantic's serializer, which is far quicker, writes it in its stored form."""
+    configured = node.get("config", {}).keys() - _HARMLESS_CONFIG
+    custom = node.get("serialization", {}).get("type", "str") != "str"
+    return not (node["type"] in _NOT_AS_TO_JSON_HAS_THEM or configured or custom)
+
+
+def _as_json(store: Convert) -> Convert:
+    return lambda value: store(None) if value is None else to_json(value).decode()
 
 
 def _gives_text(schema: Any) -> bool:
@@ -99,5 +155,5 @@ def _gives_text(schema: Any) -> bool:
         case "union":
             return all(isinstance(c, dict) and _gives_text(c) for c in schema["choices"])
         case "chain":
-            return _gives_text(schema["steps"][-1])
+            return not runs_code(schema) and _gives_text(schema["steps"][-1])
     return bool(schema["type"] == "str")

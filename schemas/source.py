@@ -139,12 +139,12 @@ class Source(Generic[E]):
     def key_fields(self) -> tuple[str, ...]:
         return (self.key,) if isinstance(self.key, str) else tuple(self.key or ())
 
-    @property
+    @cached_property
     def id_fields(self) -> tuple[str, ...]:
         """Empty where the record or its envelope supplies the ID. Likewise `time_fields`."""
         return self._fields(self.id, "event_id")
 
-    @property
+    @cached_property
     def time_fields(self) -> tuple[str, ...]:
         return self._fields(self.time, "event_time")
 

@@ -29,6 +29,8 @@ _SERIALIZERS = pydantic.PlainSerializer, pydantic.WrapSerializer
 
 def members_of(annotation: Any) -> list[Any]:
     """The types of a union, or the one type, without `Annotated` and aliases."""
+    if annotation is pydantic.JsonValue:
+        return [Any]
     origin = get_origin(annotation)
     if origin is Annotated:
         return members_of(get_args(annotation)[0])

@@ -6,6 +6,7 @@ import polars as pl
 
 from inorder.postgres.database import Database
 from inorder.postgres.transfer import as_rows
+from inorder.processors.letters import NO_REJECTS
 from inorder.processors.packing import PAYLOAD_AT
 from inorder.schemas import Stream
 from inorder.schemas.columns import Column, Kind
@@ -17,6 +18,10 @@ _COLUMNS = (
     Column(OFFSET, Kind.INTEGER),
     Column("reason", Kind.TEXT),
     Column("payload", Kind.TEXT),
+    Column("key", Kind.TEXT),
+    Column("headers", Kind.TEXT),
+    Column("cut", Kind.BOOLEAN),
+    Column("untimed", Kind.BOOLEAN),
 )
 
 
@@ -25,7 +30,7 @@ def keep_records(db: Database, stream: Stream[Any], topic_id: str, rejects: pl.D
     kept = _keep(db, stream, topic_id, "invalid", rejects.filter(pl.col(PAYLOAD_AT) == 0))
     parts = rejects.filter(pl.col(PAYLOAD_AT) > 0).select(PARTITION, OFFSET, "payload", PAYLOAD_AT)
     for part in parts.iter_rows():
-        db.run("extend_dead_letter", stream.name, topic_id, *part)
+        db.run("append_to_dead_letter", stream.name, topic_id, *part)
     return kept
 
 
@@ -43,6 +48,7 @@ def _keep(
 ) -> int:
     if letters.is_empty():
         return 0
+    letters = pl.concat([NO_REJECTS, letters], how="diagonal")
     given, arrays = as_rows(letters, _COLUMNS, first=5)
     source = stream.name, stream.source_topic(db.namespace), topic_id
-    return db.run("add_dead_letters", *source, kind, *arrays, given=given).rowcount
+    return db.run("keep_dead_letters", *source, kind, *arrays, given=given).rowcount

@@ -2,17 +2,22 @@
 
 import json
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from datetime import datetime, timedelta
+from functools import partial
 from typing import Any
 
 import polars as pl
 
-from inorder.producers.files.columns import reshapes
 from inorder.producers.files.reading import Batch, Findings
-from inorder.producers.records import AHEAD, check_record_size, is_default, path_of, with_values
+from inorder.producers.records import AHEAD, check_record_size, key_maker
+from inorder.producers.slots import essential_slots
 from inorder.schemas.columns import Kind
 from inorder.schemas.errors import InvalidEventError
-from inorder.schemas.rows import MAX_AHEAD, MAX_EVENT_BYTES, RowReader, record_path
+from inorder.schemas.models import is_default, record_paths
+from inorder.schemas.nested import dump, load
+from inorder.schemas.rows import MAX_AHEAD, MAX_EVENT_BYTES, reader_for
+from inorder.schemas.source import FirstOf
 from inorder.schemas.stream import Stream
 
 Validate = Callable[[Sequence[bytes]], tuple[pl.DataFrame, dict[int, str]]]
@@ -29,11 +34,10 @@ class Checker:
 
     def __init__(self, stream: Stream[Any], validate: Validate, now: datetime) -> None:
         self._stream, self._validate, self._now = stream, validate, now
-        self._reader = RowReader(stream)
-        self._id = stream.id.split(".") if isinstance(stream.id, str) else []
-        self._time = stream.time.split(".") if isinstance(stream.time, str) else []
+        self._reader = reader_for(stream)
+        id_slot, self._time = essential_slots(self._reader)
         textual = stream.columns["event_id"].kind in (Kind.UUID, Kind.TEXT)
-        self._makes_ids = textual and _has_default(stream.models[0], self._id)
+        self._id = id_slot if id_slot and textual and not id_slot.info.is_required() else None
         self._done = 0
         self.stamps = False
         """Whether a row with no time gets the present one."""
@@ -46,9 +50,9 @@ class Checker:
             event, keys = self._reader.parse(first), set(json.loads(first))
         except (ValueError, TypeError):
             return False
-        model = self._stream.models[0]
-        known = {record_path(model, name)[0] for name in model.model_fields}
-        return is_default(event, self._time) and keys <= known
+        model = type(event)
+        known = {path[0] for name in model.model_fields for path in record_paths(model, name)}
+        return bool(self._time and is_default(event, self._time.field)) and keys <= known
 
     def check(self, batch: Batch, now: datetime) -> tuple[pl.DataFrame, dict[int, str]]:
         """The good rows' `value`, `key` and `stamped`; by place, the reasons against the rest."""
@@ -59,15 +63,14 @@ class Checker:
                 values[index], stamped[index] = self._fill(values[index], index, stamped[index])
             frame, reasons = self._validate(values)
         if self._time:
-            name = ".".join(self._time)
+            name = self._time.field
             untimed = f"{name}: Field required"
             reasons = {i: f"{name}: {_NO_TIME}" if r == untimed else r for i, r in reasons.items()}
             for index in (frame["event_time"] > now + MAX_AHEAD).arg_true():
                 reasons[index] = f"{name}: {AHEAD}"
-        keys = [pl.col(name).cast(pl.String) for name in self._stream.key_fields if name in frame]
         rows = frame.with_columns(
             value=pl.Series(values, dtype=pl.Binary),
-            key=pl.coalesce(*keys, pl.lit(None, pl.String)),
+            key=self._keys(frame),
             stamped=pl.Series(stamped, dtype=pl.Boolean),
         ).select("value", "key", "stamped")
         for index in (rows["value"].bin.size() > MAX_EVENT_BYTES).arg_true():
@@ -81,33 +84,37 @@ class Checker:
             rows = rows.filter(~pl.int_range(pl.len()).is_in(list(reasons)))
         return rows, {batch.places[index]: reasons[index] for index in sorted(reasons)}
 
+    def _keys(self, frame: pl.DataFrame) -> pl.Series | pl.Expr:
+        names = self._stream.key_fields
+        if names[1:] and not isinstance(self._stream.key, FirstOf):
+            keys = map(key_maker(self._stream), frame.iter_rows(named=True))
+            return pl.Series(keys, dtype=pl.Binary).cast(pl.String)
+        texts = (pl.col(name).cast(pl.String) for name in names if name in frame)
+        return pl.coalesce(*texts, pl.lit(None, pl.String))
+
     def _fill_plain(self, records: list[bytes]) -> tuple[list[bytes], list[bool]]:
         """The quick way, for a field with one spelling in a record that never mentions it."""
         values, stamped = list(records), [False] * len(records)
-        for path, allowed in ((self._id, self._makes_ids), (self._time, self.stamps)):
-            if not (allowed and _is_plain(self._stream.models[0], path)):
+        for slot, make in (self._id, self._made_id), (self.stamps and self._time, self._made_time):
+            if not (slot and slot.name):
                 continue
-            name = json.dumps(path[0]).encode()
+            name = json.dumps(slot.name).encode()
             raw = pl.Series(values, dtype=pl.Binary)
             lacking = (raw.bin.starts_with(b'{"') & ~raw.bin.contains(name)).arg_true().to_list()
-            make = self._made_id if path is self._id else self._made_time
             for index in lacking:
                 values[index] = b'{%b:"%b",%b' % (name, make(index).encode(), values[index][1:])
-                stamped[index] = path is self._time
+                stamped[index] = slot is self._time
         return values, stamped
 
     def _fill(self, value: bytes, index: int, stamped: bool) -> tuple[bytes, bool]:
-        try:
-            event = self._reader.parse(value)
-        except InvalidEventError:
-            return value, stamped
-        changes = []
-        if self._makes_ids and is_default(event, self._id):
-            changes.append((path_of(self._stream.models[0], self._id), self._made_id(index)))
-        if self.stamps and is_default(event, self._time):
-            changes.append((path_of(self._stream.models[0], self._time), self._made_time(index)))
-            stamped = True
-        return with_values(value, changes), stamped
+        with suppress(ValueError):
+            if isinstance(record := load(value), dict):
+                if self._id:
+                    self._id.fill(record, partial(self._made_id, index))
+                if self.stamps and self._time:
+                    stamped |= self._time.fill(record, partial(self._made_time, index))
+                return dump(record), stamped
+        return value, stamped
 
     def _made_id(self, index: int) -> str:
         return f"{PENDING}{self._done + index:010x}"
@@ -121,15 +128,3 @@ def id_start(digest: bytes) -> str:
     """What takes the place of `PENDING`, and makes the ID a version 8 UUID."""
     h = digest.hex()
     return f"{h[:8]}-{h[8:12]}-8{h[12:15]}-a{h[15:18]}-{h[18:20]}"
-
-
-def _has_default(model: Any, path: list[str]) -> bool:
-    for name in path[:-1]:
-        model = model.model_fields[name].annotation
-    return bool(path) and not model.model_fields[path[-1]].is_required()
-
-
-def _is_plain(model: Any, path: list[str]) -> bool:
-    return (
-        len(path) == 1 and not reshapes(model) and not model.model_fields[path[0]].validation_alias
-    )

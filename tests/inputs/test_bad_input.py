@@ -5,6 +5,7 @@ import enum
 import json
 import os
 import uuid
+from dataclasses import replace
 from datetime import UTC, date, datetime, timedelta
 from decimal import Decimal
 from typing import Any, Literal
@@ -19,6 +20,7 @@ from inorder.operations import dead_letters
 from inorder.processors.decode import Decoder
 from inorder.producers import Producer
 from inorder.schemas import Count, Event, Identifier, Latest, State, Stream, Sum, Totals, bundled
+from inorder.schemas.rows import reader_for
 from tests.support import oracle
 from tests.support.direct import NOW
 from tests.support.events import booking, event
@@ -35,7 +37,7 @@ BAD = [
     (GOOD[:-5], "Invalid JSON"),
     (GOOD + spoiled(), "trailing characters"),
     (GOOD + b"\n" + spoiled(), "trailing characters"),
-    (b"[" + GOOD + b"]", "should be an object"),
+    (b"[" + GOOD + b"]", "is an array, but must be one object"),
     (GOOD.replace(b"bad", b"b\xe9d"), "Invalid JSON"),
     (None, "tombstone"),
     (spoiled(user_id="a\0b"), "user_id: holds a NUL"),
@@ -48,14 +50,14 @@ BAD = [
     (GOOD.replace(b"event_id", b"id"), "event_id: Field required"),
     (GOOD.replace(b"event_time", b"at"), "event_time: Field required"),
     (spoiled(event_time="2024-03-01T00:00:00"), "event_time: has no time zone"),
-    (spoiled(event_time="2024-02-30T00:00:00Z"), "event_time: .* day value is outside"),
-    (spoiled(event_time=1_709_251_200_000_000), "epoch seconds or milliseconds"),
-    (spoiled(event_time=1_709_251_200_000_000_000), "epoch seconds or milliseconds"),
+    (spoiled(event_time="2024-02-30T00:00:00Z"), "event_time: .*day value is outside"),
+    (spoiled(event_time=-86_400_000), "event_time: is a number whose unit cannot be told"),
+    (spoiled(event_time="20260601"), "event_time: .*Epoch"),
     (spoiled(event_time="0001-01-01T00:00:00+14:00"), "event_time: lies outside the years"),
     (spoiled(event_time="2999-01-01T00:00:00Z"), "more than an hour ahead"),
     (GOOD[:-1] + b', "x": ' + b"[" * 5000 + b"]" * 5000 + b"}", "recursion limit"),
     (spoiled(user_id="u" * 950_000), "the event has 950,.* bytes"),
-    (os.urandom(2_000_000), "Invalid JSON"),
+    (b"x" + os.urandom(2_000_000), "Invalid JSON"),
 ]
 ODD_TEXT = [
     "",
@@ -282,12 +284,15 @@ records = st.builds(
 )
 
 
+with patch("inorder.schemas.rows.quick_validator", return_value=None):
+    reader_for(unhurried := replace(everything))
+
+
 @settings(max_examples=150)
 @given(st.lists(records | st.binary(max_size=20), min_size=1, max_size=6))
 def test_the_quick_path_judges_exactly_as_the_model_does_alone(values):
     quick = Decoder(everything)
-    with patch("inorder.processors.decode.quick_validator", return_value=None):
-        slow = Decoder(everything)
+    slow = Decoder(unhurried)
     frame, reasons = quick.validate(values)
     for index, value in enumerate(values):
         alone, reason = slow.validate([value])

@@ -1,9 +1,7 @@
 """Avro, Protobuf and JSON Schema records, written by confluent-kafka's own serializers."""
 
 import json
-import threading
 from decimal import Decimal
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 from confluent_kafka.schema_registry import SchemaRegistryClient
@@ -15,6 +13,7 @@ from google.protobuf.type_pb2 import EnumValue
 
 from inorder.processors.formats import decoder_for
 from inorder.schemas import Avro, Event, InorderError, Settings, Stream
+from tests.inputs.reading import running_registry
 from tests.support.events import START, event
 from tests.support.pipeline import eventually
 
@@ -49,47 +48,10 @@ AVRO = {
 }
 
 
-class Registry(ThreadingHTTPServer):
-    """The calls of a Schema Registry that registering and reading need."""
-
-    def __init__(self):
-        super().__init__(("127.0.0.1", 0), RegistryHandler)
-        self.url = f"http://127.0.0.1:{self.server_port}"
-        self.schemas, self.outage, self.refused = [], None, 0
-
-
-class RegistryHandler(BaseHTTPRequestHandler):
-    def do_POST(self):
-        self.server.schemas.append(json.loads(self.rfile.read(int(self.headers["Content-Length"]))))
-        self.answer(200, {"id": len(self.server.schemas)})
-
-    def do_GET(self):
-        kind, _, number = self.path.partition("?")[0].rpartition("/")
-        if self.server.outage:
-            self.server.refused += 1
-            self.server.outage(self)
-        elif kind == "/schemas/ids" and int(number) <= len(self.server.schemas):
-            self.answer(200, self.server.schemas[int(number) - 1])
-        else:
-            self.answer(
-                404, {"error_code": 40403 if kind == "/schemas/ids" else 404, "message": "no"}
-            )
-
-    def answer(self, status, body):
-        self.send_response(status)
-        self.end_headers()
-        self.wfile.write(json.dumps(body).encode() if isinstance(body, dict) else body)
-
-    def log_message(self, *_):
-        pass
-
-
 @pytest.fixture
 def registry():
-    with Registry() as server:
-        threading.Thread(target=server.serve_forever, daemon=True).start()
+    with running_registry() as server:
         yield server
-        server.shutdown()
 
 
 def test_all_three_formats_wait_out_a_registry_outage(make_pipeline, registry, tmp_path):

@@ -268,7 +268,6 @@ def test_a_retry_that_lists_a_set_in_another_order_is_a_duplicate(make_direct):
     assert direct.query("TABLE dead_letters") == []
 
 
-@pytest.mark.xfail(reason="a long number in a dict is still rounded")
 def test_long_numbers_in_a_dict_stay_numbers_with_every_digit(make_direct):
     numbers = ["0.123456789012345678", "123456789012345678901234567890", "1e400", "1.5", "1e22"]
     data = json.dumps({str(n): 0 for n in range(5)}).replace(": 0", ": %s") % tuple(numbers)

@@ -50,7 +50,7 @@ CHANGES = [(name, spelling) for name, spellings in SPELLINGS.items() for spellin
 
 def row_of(record):
     try:
-        row = READER.read(record)
+        row = READER.judge(record)
     except InvalidEventError:
         return None
     return None if datetime.fromisoformat(row["event_time"]) > NOW + timedelta(hours=1) else row
