@@ -10,8 +10,6 @@ from typing import Annotated, Any, Union, get_args, get_origin
 
 import polars as pl
 from pydantic import (
-    AliasChoices,
-    AliasPath,
     BaseModel,
     BeforeValidator,
     PlainValidator,
@@ -22,7 +20,9 @@ from inorder.producers.files.reading import Findings, Options
 from inorder.producers.records import path_of
 from inorder.schemas.columns import Column, Kind, columns_of, suggest
 from inorder.schemas.errors import InorderError
-from inorder.schemas.rows import record_path
+from inorder.schemas.markers import Epoch, Header, annotations, marker
+from inorder.schemas.models import record_paths
+from inorder.schemas.models import reshapes as reshapes
 from inorder.schemas.stream import Stream
 
 
@@ -39,6 +39,8 @@ class Target:
     takes_empty: bool = False
     """Empty text is one of its values."""
     is_list: bool = False
+    has_unit: bool = False
+    """The model says what a number in this time counts."""
     validated: bool = False
     """A validator sees the value before it is read as the field's type."""
 
@@ -55,48 +57,39 @@ class Headings:
     """A heading may differ from its field in case, spaces, dashes and underscores."""
 
     def __init__(self, stream: Stream[Any], options: Options) -> None:
-        model = stream.model
         self._time = stream.time.split(".")[0] if isinstance(stream.time, str) else None
         self._renamed = options.columns
-        # Such a model may want columns that are not its fields, and may not need those that are.
-        self._takes_all = reshapes(model) or model.model_config.get("extra") == "forbid"
-        identifying = {
-            stream.id,
-            *stream.key_fields,
-            *(column.name for index in stream.indexed for column in index),
-        }
-        self._targets: dict[str, Target] = {}
-        for name, column in columns_of(model).items():
-            field, in_record = model.model_fields[name], record_path(model, name)
-            path = tuple(takewhile(lambda step: isinstance(step, str), in_record))
-            if len(path) < len(in_record):  # inside a list, which only JSON in a cell can spell
-                column = Column(name, Kind.JSON)
-            identifies = name in identifying or name.endswith("_id")
-            texts = column.kind is Kind.TEXT and "" in (column.choices or [""])
-            target = Target(
-                column,
-                tuple(map(str, path)),
-                field.is_required(),
-                identifies,
-                takes_empty=texts and name != stream.id,
-                is_list=_is_list(field.annotation),
-                validated=_is_validated(model, name),
+        for name in options.columns.keys() - stream.fields.keys():
+            raise InorderError(
+                f"--column names {name!r}, which is no field{suggest(name, stream.fields)}"
             )
-            if path[1:]:  # the whole parent may stand in one cell, as JSON
+        # Such a model may want columns that are not its fields, and may not need those that are.
+        self._takes_all = any(
+            reshapes(model) or model.model_config.get("extra") == "forbid"
+            for model in stream.models
+        )
+        self._targets: dict[str, Target] = {}
+        self._needed: list[Target] = []
+        for name in stream.fields:
+            owners = [model for model in stream.models if name in model.model_fields]
+            target = _target(stream, owners[0], name)
+            if target.path[1:]:  # the whole parent may stand in one cell, as JSON
                 self._targets[target.path[0]] = Target(Column(name, Kind.JSON), target.path[:1])
-            spellings = [name, ".".join(target.path), *_aliases(field.validation_alias)]
-            for spelling in [options.columns[name]] if name in options.columns else spellings:
-                self._targets[spelling] = target
+            spellings = [".".join(map(str, path)) for path in record_paths(owners[0], name)]
+            if header := marker(stream.fields[name], Header):
+                spellings.append(header.name)
+            if name in options.columns:
+                self._targets[options.columns[name]] = target
+            else:
+                self._targets |= dict.fromkeys([name, *spellings], target)
+            required = [m.model_fields[name].is_required() and not reshapes(m) for m in owners]
+            if sum(required) == len(stream.models):
+                self._needed.append(target)
         self._nested_time = []
         if isinstance(stream.time, str) and "." in stream.time:
-            steps = map(str, path_of(model, stream.time.split(".")))
+            steps = map(str, path_of(stream.models[0], stream.time.split(".")))
             self._nested_time = [Target(Column(stream.time, Kind.TIME), tuple(steps))]
         self._loosely = {_loose(spelling): target for spelling, target in self._targets.items()}
-        self._needed = [t for t in self._targets.values() if t.required and not reshapes(model)]
-        for name in options.columns.keys() - model.model_fields.keys():
-            raise InorderError(
-                f"--column names {name!r}, which is no field{suggest(name, model.model_fields)}"
-            )
 
     def find(self, heading: str) -> Target | None:
         return self._targets.get(heading) or self._loosely.get(_loose(heading))
@@ -131,10 +124,24 @@ class Headings:
         return targets
 
 
-def reshapes(model: type[BaseModel]) -> bool:
-    """Whether a validator sees the record before the fields do."""
-    validators = model.__pydantic_decorators__.model_validators.values()
-    return any(validator.info.mode != "after" for validator in validators)
+def _target(stream: Stream[Any], model: type[BaseModel], name: str) -> Target:
+    field, column = model.model_fields[name], columns_of(model)[name]
+    in_record = record_paths(model, name)[0]
+    path = tuple(map(str, takewhile(lambda step: isinstance(step, str), in_record)))
+    if len(path) < len(in_record):  # inside a list, which only JSON in a cell can spell
+        column = Column(name, Kind.JSON)
+    is_id = name == stream.id or (isinstance(stream.id, tuple | list) and name in stream.id)
+    keys = {*stream.key_fields, *(key.name for index in stream.indexed for key in index)}
+    return Target(
+        column,
+        path,
+        required=field.is_required(),
+        identifies=is_id or name in keys or name.endswith("_id"),
+        takes_empty=column.kind is Kind.TEXT and "" in (column.choices or [""]) and not is_id,
+        is_list=_is_list(field.annotation),
+        has_unit=marker(field, Epoch) is not None,
+        validated=_is_validated(model, name),
+    )
 
 
 def listed(names: Iterable[str]) -> str:
@@ -177,7 +184,7 @@ def _objects(texts: Mapping[tuple[str, ...], pl.Series]) -> pl.Series:
 
 def _is_validated(model: type[BaseModel], name: str) -> bool:
     decorated = (found.info for found in model.__pydantic_decorators__.field_validators.values())
-    annotated = model.model_fields[name].metadata
+    annotated = annotations(model.model_fields[name])
     return (
         reshapes(model)
         or any(info.mode != "after" and {name, "*"} & set(info.fields) for info in decorated)
@@ -190,11 +197,6 @@ def _is_list(annotation: Any) -> bool:
     if origin in (Union, UnionType, Annotated):
         return any(map(_is_list, get_args(annotation)))
     return origin in (list, set, frozenset, tuple, Sequence)
-
-
-def _aliases(alias: str | AliasPath | AliasChoices | None) -> list[str]:
-    choices = alias.choices if isinstance(alias, AliasChoices) else [alias]
-    return [choice for choice in choices if isinstance(choice, str)]
 
 
 def _loose(heading: str) -> str:
