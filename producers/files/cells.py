@@ -27,6 +27,19 @@ class CellReader:
         self._numbers = NumberReader(target.column, options, findings, commas)
         self._times = TimeReader(target, options, findings)
 
+    def preview(self, cells: pl.Series) -> None:
+        """Call this on all of a batch's columns first, so that each can learn from the others."""
+        if self.target.column.kind in NUMBERS:
+            self._numbers.preview(cells)
+
+    def empty_text(self, cells: pl.Series) -> pl.Series:
+        """Which of the cells that `json` gives as blank hold empty text."""
+        empty = (cells == EMPTY) & self.target.takes_empty
+        if "" in self._options.nulls and empty.any():
+            self._used.add("nulls")
+            return empty & False
+        return empty
+
     def json(self, cells: pl.Series, problems: dict[int, str]) -> pl.Series:
         """JSON texts, with null for a blank cell. `problems` gains each row's first, by index."""
         target, column = self.target, self.target.column

@@ -61,15 +61,24 @@ def read_delimited(
         for index, target in targets.items()
     }
     for rows in _rows(body(), line, dialect, header):
-        fields, blank = {}, {}
-        for index, reader in readers.items():
-            cells = dialect.after(pl.Series(rows.cells[index :: len(header)], dtype=pl.String))
-            fields[reader.target] = blank[reader.target] = reader.json(cells, rows.problems)
-            if reader.target.takes_empty and (empty := cells == EMPTY).any():
-                fields[reader.target] = fields[reader.target].set(empty, '""')
-        differs = any(fields[target] is not blank[target] for target in fields)
-        identities = columns.records(blank) if differs else None
-        yield Batch(columns.records(fields), rows.lines, rows.problems, identities)
+        table = {
+            reader: dialect.after(pl.Series(rows.cells[index :: len(header)], dtype=pl.String))
+            for index, reader in readers.items()
+        }
+        yield _batch(table, rows)
+
+
+def _batch(table: dict[CellReader, pl.Series], rows: _Rows) -> Batch:
+    for reader, cells in table.items():
+        reader.preview(cells)
+    fields = {reader.target: reader.json(cells, rows.problems) for reader, cells in table.items()}
+    with_empty_text = {
+        reader.target: fields[reader.target].set(empty, '""')
+        for reader, cells in table.items()
+        if (empty := reader.empty_text(cells)).any()
+    }
+    identities = columns.records(fields) if with_empty_text else None
+    return Batch(columns.records(fields | with_empty_text), rows.lines, rows.problems, identities)
 
 
 def _find_header(top: list[str], headings: Headings) -> tuple[int, str, list[str]]:

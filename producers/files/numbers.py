@@ -20,16 +20,23 @@ def _number(mark: str) -> str:
 
 
 class NumberReader:
-    """Reads one column. Its decimal mark is the one named, or else the one that its cells show.
+    """Reads one column. Its decimal mark is the one named, or else the one that the cells show.
 
     `1,219.90` and `0,5` show theirs. `1,234` and `1.234` do not.
     """
 
     def __init__(self, column: Column, options: Options, findings: Findings, commas: bool) -> None:
         self._column, self._used = column, findings.used
+        self._file_marks = findings.decimal_marks
         self._named = self._mark = options.decimal
         # Programs write `1.234` with commas between the cells, and never for a whole number.
         self._point_is_decimal = commas and column.kind is not Kind.INTEGER
+
+    def preview(self, cells: pl.Series) -> None:
+        """A number with both marks shows the whole file's convention."""
+        if not self._named and cells.str.contains(",", literal=True).any():
+            both = cells.filter(cells.str.contains(r",.*\.|\..*,"))
+            self._file_marks |= {mark for mark in ".," if both.str.contains(_number(mark)).any()}
 
     def json(self, cells: pl.Series, problems: dict[int, str]) -> pl.Series:
         kind, name = self._column.kind, self._column.name
@@ -59,8 +66,6 @@ class NumberReader:
     def _learn_mark(self, cells: pl.Series) -> None:
         point, comma = (cells.str.contains(_number(mark)) for mark in ".,")
         proofs = {".": point & ~comma, ",": comma & ~point}
-        if self._point_is_decimal and not self._mark and not proofs[","].any():
-            proofs["."] = point & cells.str.contains(".", literal=True)
         for mark in (mark for mark, proof in proofs.items() if proof.any()):
             if self._mark not in (None, mark):
                 raise InorderError(
@@ -68,3 +73,7 @@ class NumberReader:
                     f"{cells.filter(proofs[mark])[0][:60]!r}; correct it, or pass --decimal . or ,"
                 )
             self._mark = mark
+        if not self._mark and len(self._file_marks) == 1:
+            (self._mark,) = self._file_marks
+        if not self._mark and self._point_is_decimal and cells.str.contains(r"\.[0-9]").any():
+            self._mark = "."

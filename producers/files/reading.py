@@ -68,6 +68,8 @@ class Findings:
     timed: bool = False
     """A column holds the event time."""
     tombstones: int = 0
+    decimal_marks: set[str] = field(default_factory=set)
+    """Those of numbers that have separators of thousands too."""
     used: set[str] = field(default_factory=set)
     """The options that made a difference."""
 

@@ -332,6 +332,7 @@ def test_quotes_around_nothing_are_empty_text_only_in_a_text_field(read):
     quoted, bare = read(f'{head}\n{ROW},"","",""\n"","","",""'), read(f"{head}\n{ROW},,,")
     assert [(row["note"], row["quantity"]) for row in quoted.rows] == [("", 1)]
     assert (notes(bare), bare.ids) == ([None], quoted.ids)
+    assert notes(read(f'{HEAD},note\n{ROW},""', "--null", "")) == [None]
 
 
 def test_postgresql_arrays_fill_lists(read):
@@ -353,6 +354,11 @@ def test_a_column_shows_its_own_decimal_mark(read, cells, amounts, separator):
     rows = [f'{ROW[:-1].replace(",", separator)}"{cell}"' for cell in cells]
     outcome = read("\n".join([HEAD.replace(",", separator), *rows]))
     assert [str(row["amount"]) for row in outcome.rows] == amounts
+
+
+def test_a_number_with_both_marks_settles_the_other_columns(read):
+    (row,) = read(f'quantity,weight,{HEAD}\n1.200,1.500,{ROW[:-1]}"1.219,90"').rows
+    assert (row["quantity"], row["weight"], row["amount"]) == (1200, 1500, Decimal("1219.90"))
 
 
 @pytest.mark.parametrize(
