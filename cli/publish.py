@@ -92,7 +92,7 @@ def publish(
         findings = _load(staged, file, target, options, skip_bad, progress)
         found = None
         if staged.made_ids and (overlap == "skip" or not (overlap or dry_run)):
-            found = _find_overlap(settings, target, staged, file, refuse=not overlap)
+            found = _find_overlap(settings, target, staged, _name(file), refuse=not overlap)
         batches = staged.records(found.equal if found else None)
         count = staged.good - (len(found.equal) if found else 0)
         if dry_run:
@@ -123,7 +123,7 @@ def _options(column: tuple[str, ...], zone: str | None, **flags: Any) -> "Option
 
 def _load(
     staged: "Staged",
-    name: str,
+    path: str,
     stream: "Stream[Any]",
     options: "Options",
     skip_bad: bool,
@@ -136,7 +136,7 @@ def _load(
     from inorder.producers.files.reading import Findings
     from inorder.schemas import InorderError
 
-    findings, seen = Findings(), itertools.count(1)
+    name, findings, seen = _name(path), Findings(), itertools.count(1)
     task = progress.add_task("Checking", total=None)
 
     def report(place: int, reason: str) -> None:
@@ -145,10 +145,11 @@ def _load(
         progress.console.out(f"{name}: {findings.unit} {place}: {reason}", highlight=False)
 
     try:
-        if Path(name).is_dir():
+        if Path(path).is_dir():
             raise InorderError("it is a folder; publish each of its files.")
-        with click.open_file(name, "rb") as file, source.seekable(file) as content:
-            size = os.fstat(content.fileno()).st_size
+        with click.open_file(path, "rb") as file, source.seekable(file) as content:
+            size = content.seek(0, os.SEEK_END)
+            content.seek(0)
             with closing(source.read(content, name, stream, options, findings)) as batches:
                 for batch in batches:
                     for place, reason in staged.add(batch, findings, stamp=options.stamp).items():
@@ -245,6 +246,10 @@ def _notes(
         yield f"Skipped {_count(staged.bad, 'bad row')}."
     if stream.id is Record.POSITION:
         yield "This stream identifies events by position: publishing the file again counts again."
+
+
+def _name(path: str) -> str:
+    return "<stdin>" if path == "-" else path
 
 
 def _count(number: int, noun: str) -> str:

@@ -4,7 +4,6 @@ Rows without IDs get theirs from the whole file, so those of a longer or correct
 Only content shows the overlap, and only the user knows whether equal rows are the same events.
 """
 
-import json
 import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -24,7 +23,7 @@ from inorder.processors.records import Records
 from inorder.producers.files.staging import Staged
 from inorder.schemas import InorderError, Settings, Stream
 from inorder.schemas.columns import Column, Kind
-from inorder.schemas.rows import exact_number
+from inorder.schemas.nested import dump, from_jsonb
 from inorder.sinks import progress
 
 _MADE_ID = r"[0-9a-f]{8}-[0-9a-f]{4}-8[0-9a-f]{3}-a[0-9a-f]{3}-[0-9a-f]{2}00[0-9a-f]{8}"
@@ -44,7 +43,7 @@ class Overlap:
 
 def find_overlap(settings: Settings, stream: Stream[Any], staged: Staged) -> Overlap:
     """Compares with the history, and with the records in Kafka that are not yet applied."""
-    period = _ALWAYS if staged.stamped or not staged.period else staged.period
+    period = staged.period or _ALWAYS
     found = [_digests(stream, events) for events in _from_files(settings, stream, period)]
     earlier = pl.concat(found).unique("event_id") if found else pl.DataFrame()
     if earlier.is_empty():
@@ -125,9 +124,5 @@ def _comparable(column: Column) -> pl.Expr:
     if column.kind is Kind.DECIMAL:
         return values.str.replace(r"\.0*$|(\.[0-9]*[1-9])0+$", "${1}")
     if column.kind is Kind.JSON:
-        return values.map_elements(_sorted_json, pl.String)
+        return values.map_elements(lambda text: dump(from_jsonb(text)).decode(), pl.String)
     return values
-
-
-def _sorted_json(text: str) -> str:
-    return json.dumps(json.loads(text, parse_float=exact_number), sort_keys=True, default=str)

@@ -42,7 +42,7 @@ class AsyncProducer:
         self._timeout_s = timeout.total_seconds()
         self._timeline = Timeline()
         self._connection: Connection | None = None
-        self._lookups: dict[Stream[Any], asyncio.Task[str]] = {}
+        self._lookups: dict[Stream[Any], asyncio.Task[None]] = {}
         self._poller: asyncio.Task[None] | None = None
 
     async def send(
@@ -61,9 +61,10 @@ class AsyncProducer:
         connection, batch = self._connect(), _Batch(len(records))
         try:
             async with asyncio.timeout(self._timeout_s):
-                topic = connection.topics.get(stream) or await self._find_topic(connection, stream)
+                if stream not in connection.routes:
+                    await self._find_topic(connection, stream)
                 for index, record in enumerate(records):
-                    while connection.enqueue(topic, [record], partial(batch.report, index)):
+                    while connection.enqueue(stream, [record], partial(batch.report, index)):
                         self._keep_polling(connection)
                         await asyncio.sleep(10 * POLL_EVERY_S)
                 self._keep_polling(connection)
@@ -98,14 +99,14 @@ class AsyncProducer:
             self._lookups, self._poller = {}, None
         return self._connection
 
-    async def _find_topic(self, connection: Connection, stream: Stream[Any]) -> str:
+    async def _find_topic(self, connection: Connection, stream: Stream[Any]) -> None:
         lookup = self._lookups.get(stream)
         if lookup is None or lookup.done():
             lookup = asyncio.create_task(asyncio.to_thread(connection.find_topic, stream))
             # Its error is for the sends that wait on it, and they may all have timed out.
             lookup.add_done_callback(lambda task: task.cancelled() or task.exception())
             self._lookups[stream] = lookup
-        return await asyncio.shield(lookup)
+        await asyncio.shield(lookup)
 
     def _keep_polling(self, connection: Connection) -> None:
         if self._poller is None or self._poller.done():

@@ -128,14 +128,15 @@ class _Session:
 
     def send(self, stream: Stream[Any], records: Iterable[Outgoing]) -> None:
         connection = self.connection
-        topic = connection.topics.get(stream) or connection.find_topic(stream)
+        if stream not in connection.routes:
+            connection.find_topic(stream)
         report = self._mine.reports.get(stream) or self._reporter(stream)
         if self._flushing.locked():
             with self._flushing:  # or busy threads could keep a flush waiting for ever
                 pass
         pending = iter(records)
-        while waiting := connection.enqueue(topic, pending, report):
-            while connection.enqueue(topic, [waiting], report):
+        while waiting := connection.enqueue(stream, pending, report):
+            while connection.enqueue(stream, [waiting], report):
                 self._poll(0.01)
         if self.closed:  # by another thread, whose flush may have missed these
             self.flush()

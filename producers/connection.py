@@ -11,6 +11,7 @@ from confluent_kafka import KafkaError, KafkaException, Message
 
 from inorder.broker.clients import CONNECT_TIMEOUT_S, Cluster
 from inorder.producers.forks import after_fork
+from inorder.producers.headers import Extract, extractor_for
 from inorder.producers.records import Outgoing, check_writable
 from inorder.schemas.errors import InorderError, InvalidEventError, UnreachableError
 from inorder.schemas.rows import STAMPED_HEADER
@@ -44,13 +45,13 @@ class Connection:
         self._cluster = Cluster(settings)
         limit = {"message.timeout.ms": max(round(timeout_s * 1000), 100)}
         self.client = self._cluster.producer({**QUEUE, **limit, **tuning})
-        self.topics: dict[Stream[Any], str] = {}
+        self.routes: dict[Stream[Any], tuple[str, Extract | None]] = {}
         self.broken = False
         self.pid = os.getpid()
         after_fork(self, Connection._leave_to_parent)
 
-    def find_topic(self, stream: Stream[Any]) -> str:
-        """Add the stream to `topics`. Blocks until Kafka has confirmed that its topic exists."""
+    def find_topic(self, stream: Stream[Any]) -> None:
+        """Add the stream to `routes`. Blocks until Kafka has confirmed that its topic exists."""
         check_writable(stream)
         topic = stream.source_topic(self._cluster.settings.namespace)
         self._cluster.reach(self.client)
@@ -62,24 +63,25 @@ class Connection:
                 time.sleep(0.1)
         except KafkaException as failure:
             raise self.explain(failure.args[0], stream) from None
-        self.topics[stream] = topic
-        return topic
+        self.routes[stream] = topic, extractor_for(stream)
 
-    def enqueue(self, topic: str, records: Iterable[Outgoing], report: Report) -> Outgoing | None:
+    def enqueue(
+        self, stream: Stream[Any], records: Iterable[Outgoing], report: Report
+    ) -> Outgoing | None:
         """Queue records, and return the first that does not fit. `client.poll` calls `report`."""
-        produce = self.client.produce
+        produce, (topic, extract) = self.client.produce, self.routes[stream]
         try:
             for record in records:
                 value, key, stamped, timestamp_ms = record
-                if stamped or timestamp_ms:
-                    headers = _STAMPED if stamped else None
+                if stamped or timestamp_ms or extract:
+                    key, headers = extract(value, key) if extract else (key, [])
+                    headers += _STAMPED if stamped else []
                     produce(topic, value, key, -1, report, timestamp=timestamp_ms, headers=headers)
                 else:
                     produce(topic, value, key, -1, report)  # keywords cost a third more
         except BufferError:
             return record
         except KafkaException as failure:
-            stream = next(stream for stream, name in self.topics.items() if name == topic)
             raise self.explain(failure.args[0], stream) from None
         return None
 

@@ -39,6 +39,8 @@ class Checker:
         textual = stream.columns["event_id"].kind in (Kind.UUID, Kind.TEXT)
         self._id = id_slot if id_slot and textual and not id_slot.info.is_required() else None
         self._done = 0
+        self.extremes: list[Any] = []
+        """Each batch's first and last event time."""
         self.stamps = False
         """Whether a row with no time gets the present one."""
 
@@ -63,10 +65,11 @@ class Checker:
                 values[index], stamped[index] = self._fill(values[index], index, stamped[index])
             frame, reasons = self._validate(values)
         if self._time:
-            name = self._time.field
+            name, times = self._time.field, frame["event_time"]
+            self.extremes += filter(None, [times.min(), times.max()])
             untimed = f"{name}: Field required"
             reasons = {i: f"{name}: {_NO_TIME}" if r == untimed else r for i, r in reasons.items()}
-            for index in (frame["event_time"] > now + MAX_AHEAD).arg_true():
+            for index in (times > now + MAX_AHEAD).arg_true():
                 reasons[index] = f"{name}: {AHEAD}"
         rows = frame.with_columns(
             value=pl.Series(values, dtype=pl.Binary),

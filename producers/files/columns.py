@@ -17,12 +17,12 @@ from pydantic import (
 )
 
 from inorder.producers.files.reading import Findings, Options
-from inorder.producers.records import path_of
+from inorder.producers.slots import Slot
 from inorder.schemas.columns import Column, Kind, columns_of, suggest
 from inorder.schemas.errors import InorderError
 from inorder.schemas.markers import Epoch, Header, annotations, marker
-from inorder.schemas.models import record_paths
-from inorder.schemas.models import reshapes as reshapes
+from inorder.schemas.models import record_paths, reshapes
+from inorder.schemas.rows import reader_for
 from inorder.schemas.stream import Stream
 
 
@@ -85,10 +85,12 @@ class Headings:
             required = [m.model_fields[name].is_required() and not reshapes(m) for m in owners]
             if sum(required) == len(stream.models):
                 self._needed.append(target)
-        self._nested_time = []
-        if isinstance(stream.time, str) and "." in stream.time:
-            steps = map(str, path_of(stream.models[0], stream.time.split(".")))
-            self._nested_time = [Target(Column(stream.time, Kind.TIME), tuple(steps))]
+        self._nested_time = [
+            Target(Column(name, Kind.TIME), tuple(map(str, path)))
+            for name in stream.time_fields
+            if "." in name
+            for path in Slot(reader_for(stream), name).paths
+        ]
         self._loosely = {_loose(spelling): target for spelling, target in self._targets.items()}
 
     def find(self, heading: str) -> Target | None:
@@ -130,7 +132,7 @@ def _target(stream: Stream[Any], model: type[BaseModel], name: str) -> Target:
     path = tuple(map(str, takewhile(lambda step: isinstance(step, str), in_record)))
     if len(path) < len(in_record):  # inside a list, which only JSON in a cell can spell
         column = Column(name, Kind.JSON)
-    is_id = name == stream.id or (isinstance(stream.id, tuple | list) and name in stream.id)
+    is_id = name in stream.id_fields
     keys = {*stream.key_fields, *(key.name for index in stream.indexed for key in index)}
     return Target(
         column,

@@ -4,12 +4,11 @@ import json
 import re
 from dataclasses import replace
 
-from pydantic_core import to_json
-
 from inorder.producers.files.columns import Headings
 from inorder.producers.files.jsons import decode_extent, fields_of
 from inorder.producers.files.reading import Batch
 from inorder.schemas.columns import Kind
+from inorder.schemas.nested import dump
 
 _KCAT = {"topic", "partition", "offset", "payload"}
 _AFTER_KEY = ("\t", ":", "|")
@@ -34,7 +33,7 @@ def _value(line: str, headings: Headings) -> str:
     if fields := fields_of(line):
         if fields.keys() >= _KCAT and not headings.find("payload"):
             payload = fields["payload"]
-            return payload if isinstance(payload, str) else to_json(payload).decode()
+            return payload if isinstance(payload, str) else dump(payload).decode()
         return line
     end = line.rfind("\t") + 1
     while (start := line.find("{", end)) >= 0:  # a key may be JSON too
@@ -57,4 +56,4 @@ def _without_unions(value: str, headings: Headings) -> bytes:
         if (target := headings.find(name)) and target.column.kind is not Kind.JSON
         for branch in item.keys() & _AVRO_TYPES
     }
-    return to_json(fields | unwrapped) if unwrapped else value.encode()
+    return dump(fields | unwrapped) if unwrapped else value.encode()

@@ -8,7 +8,6 @@ from functools import reduce
 from typing import IO, Any
 
 import polars as pl
-from pydantic_core import PydanticSerializationError, to_json
 
 from inorder.producers.files.reading import (
     BATCH_CHARS,
@@ -21,7 +20,7 @@ from inorder.producers.files.reading import (
 )
 from inorder.producers.files.times import TimeReader
 from inorder.schemas.errors import InorderError
-from inorder.schemas.rows import exact_number
+from inorder.schemas.nested import dump, load
 
 _WRITTEN_DATE = rb'\s*:\s*"(?:[A-Z]|\d\d?[ -]|\d{4}[/.]\d\d?[/.])'
 _SPACE = re.compile(r"[ \t\r\n]*")
@@ -32,8 +31,8 @@ decode_extent = json.JSONDecoder(parse_int=str, parse_float=str).raw_decode
 def fields_of(record: str | bytes) -> dict[str, Any]:
     """The members of a JSON object, with exact numbers. Anything else has none."""
     try:
-        fields = json.loads(record, parse_float=exact_number)
-    except (ValueError, RecursionError):
+        fields = load(record.encode() if isinstance(record, str) else record)
+    except ValueError:
         return {}
     return fields if isinstance(fields, dict) else {}
 
@@ -56,13 +55,15 @@ def with_times(batch: Batch, readers: Sequence[TimeReader], options: Options) ->
         *parents, name = reader.target.path
         owners = [reduce(_member, parents, fields) for fields in parsed]
         values = (owner.get(name) for owner in owners)
-        texts = pl.Series([_text(value) for value in values], dtype=pl.String)
+        texts = pl.Series(
+            [str(v) if type(v) in (str, int) else None for v in values], dtype=pl.String
+        )
         rewritten = reader.rewritten(texts, batch.problems)
         changed = (texts != rewritten).fill_null(False)
         for index, time in zip(changed.arg_true(), rewritten.filter(changed), strict=True):
             owners[index][name] = time
-            with suppress(PydanticSerializationError):  # a lone surrogate, refused later
-                batch.records[index] = to_json(parsed[index])
+            with suppress(ValueError):  # a number that is too long, and is refused later
+                batch.records[index] = dump(parsed[index])
     return batch
 
 
@@ -75,12 +76,6 @@ def _has_written_date(records: list[bytes], readers: Sequence[TimeReader]) -> bo
 
 def _member(fields: dict[str, Any], name: str) -> dict[str, Any]:
     return inner if isinstance(inner := fields.get(name), dict) else {}
-
-
-def _text(value: Any) -> str | None:
-    return (
-        str(value) if type(value) is int or (type(value) is str and value.isprintable()) else None
-    )
 
 
 def read_json_lines(text: IO[str]) -> Iterator[Batch]:

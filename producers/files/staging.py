@@ -1,7 +1,7 @@
 """Holds a checked file on disk, so that none of it is sent before all of it is judged."""
 
 import hashlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from datetime import UTC, datetime
 from itertools import repeat
 from typing import IO, Any, cast
@@ -24,13 +24,17 @@ class Staged:
 
     def __init__(self, stream: Stream[Any], validate: Validate, spool: IO[bytes]) -> None:
         self._validate = validate
-        self._checker = Checker(stream, self._validate_and_note_period, datetime.now(UTC))
+        self._checker = Checker(stream, validate, datetime.now(UTC))
         self._spool = spool
         self._digest = hashlib.sha256()
         self._sizes: list[int] = []
         self.good = self.bad = self.stamped = self.made_ids = 0
-        self.period: tuple[datetime, datetime] | None = None
-        """The first and the last event time."""
+
+    @property
+    def period(self) -> tuple[datetime, datetime] | None:
+        """The first and the last event time, if the file has them all."""
+        times = self._checker.extremes
+        return (min(times), max(times)) if times and not self.stamped else None
 
     @property
     def id_start(self) -> str:
@@ -81,13 +85,3 @@ class Staged:
             rows = pl.read_ipc_stream(self._spool.read(size)).with_columns(texts.cast(pl.Binary))
             yield rows.with_row_index("place", done)
             done += len(rows)
-
-    def _validate_and_note_period(
-        self, values: Sequence[bytes]
-    ) -> tuple[pl.DataFrame, dict[int, str]]:
-        events, reasons = self._validate(values)
-        if "event_time" in events and len(reasons) < len(values):
-            time = pl.col("event_time")
-            ends = [*events.select(first=time.min(), last=time.max()).row(0), *(self.period or ())]
-            self.period = min(ends), max(ends)
-        return events, reasons

@@ -9,7 +9,7 @@ import polars as pl
 from inorder.producers.files.columns import Target, as_json
 from inorder.producers.files.reading import Findings, Options, refuse_cells
 from inorder.schemas.columns import Kind
-from inorder.schemas.times import read_time
+from inorder.schemas.times import SECONDS, as_number, from_epoch, read_time
 
 _ISO_DATE = r"^[0-9]{4}-[0-9]{2}-[0-9]{2}([Tt _]|$)"
 _RFC_3339 = r"^[0-9-]{10}T[0-9:.]+(Z|[-+][0-9]{2}:[0-9]{2})$"
@@ -71,6 +71,8 @@ class TimeReader:
             with suppress(ValueError):
                 time = time or datetime.strptime(text, spelling)
                 self._used.add("time_formats")
+        if "epoch" in self._options.time_formats and not self.target.has_unit:
+            time = time or _small_epoch(text)
         if not (self._options.time_formats or text[4:5] == "-" or re.match(_NUMBER, text)):
             with suppress(ValueError):
                 time = read_time(text, loose=True)
@@ -87,6 +89,13 @@ class TimeReader:
                     f"is skipped or repeated by a clock change in {zone}; add an offset"
                 )
         return time.isoformat() if time else text
+
+
+def _small_epoch(text: str) -> datetime | None:
+    """The pipeline refuses a number this small, since it could be anything."""
+    number = as_number(text)
+    small = number is not None and -SECONDS.start < number < SECONDS.start
+    return from_epoch(number or 0, "s") if small else None
 
 
 def _is_standard(cells: pl.Series) -> bool:
