@@ -19,7 +19,7 @@ from inorder.producers.aio import Receipt
 from inorder.producers.records import Outgoing
 from inorder.schemas import Stream
 from inorder.schemas.frames import OFFSET, PARTITION
-from inorder.sinks import registry
+from inorder.sinks import activity, registry
 from inorder.sinks.store import store
 
 APPLY_TIMEOUT_S = 5.0
@@ -56,8 +56,11 @@ class Applier:
     def __init__(self, stream: Stream[Any]) -> None:
         self._stream = stream
         self.decoder = Decoder(stream)
-        cheap = (n for n, t in stream.totals.items() if not t.over and t.strategy != "group-by")
-        tables = map(listings(stream).__getitem__, [*stream.keyed, *cheap])
+        own = (
+            t for t in stream.owned if t.is_quick_by_key and t.keyed_by.get(stream.history) == t.key
+        )
+        served = listings(stream)
+        tables = [served[table.name] for table in own if table.name in served]
         self.shown = [table for table in tables if table.has_one_row_a_key]
         """The tables in which an event's own fields name one row."""
 
@@ -69,8 +72,8 @@ class Applier:
             if time.monotonic() > deadline:
                 raise TimeoutError
             gate = registry.enter(db, self._stream)
-            db.use_indexes()
             outcome = store(db, self._stream, gate, records.topic_id, decoded.events)
+            activity.count_direct(db, self._stream, outcome.counts())
             refused = [decoded.rejects.rename({"reason": "_reason"}), *outcome.refusals.values()]
             return Applied(self._state(db, decoded.events), _by_index(records, refused))
 

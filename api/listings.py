@@ -129,17 +129,20 @@ def _beyond(position: Sequence[tuple[Column, str | None]], descending: bool) -> 
 
 def listings(stream: Stream[Any]) -> dict[str, Listing]:
     """The stream's tables, and its history in the order of its primary key."""
-    keys = {stream.id, *stream.key_fields, *(table.key.name for table in stream.keyed.values())}
-    ids = frozenset(name for name in stream.columns if name in keys or _ID_NAME.search(name))
+    keys = {
+        stream.id,
+        *stream.key_fields,
+        *(n for t in stream.reached for k in t.lookups.values() for n in k),
+    }
     event_id, columns = stream.columns["event_id"], _with_time(stream.columns, RECEIVED)
+    ids = frozenset(name for name in stream.columns if name in keys or _ID_NAME.search(name))
     found = [Listing(stream.history, columns, (event_id,), ids, event_id, "event_time")]
-    for name, keyed in stream.keyed.items():
-        columns = _with_time(keyed.columns, "updated_at")
-        found.append(Listing(name, columns, (keyed.key,), ids, keyed.key, "event_time"))
-    for name, totals in stream.totals.items():
-        key = totals.by[0] if len(totals.by) == 1 else None
-        time = "window_start" if totals.window else None
-        found.append(Listing(name, totals.columns, totals.group, ids, key, time))
+    for table in stream.owned:
+        if table.columns and table.unique is not None:
+            columns = _with_time(table.columns, "updated_at") if table.is_stamped else table.columns
+            key = columns[table.key[0]] if len(table.key) == 1 else None
+            order = tuple(columns[name] for name in table.unique)
+            found.append(Listing(table.name, columns, order, ids, key, table.time))
     return {listing.name: listing for listing in found}
 
 

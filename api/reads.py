@@ -61,7 +61,8 @@ def routes(backend: Backend, stream: Stream[Any]) -> Iterator[Route]:
             continue
         read, is_paged = (_row, False) if listing.has_one_row_a_key else (_of_key, True)
         yield Route(path + "/{key}", f"get_{name}", listing, read(backend, listing), is_paged)
-        if name in stream.keyed or (name in stream.totals and not stream.totals[name].over):
+        table = stream.pipeline.tables.get(name)
+        if table and table.keyed_by.get(stream.history) == table.key:
             events = timeline(stream, listing.key)
             history = _of_key(backend, events)
             yield Route(path + "/{key}/history", f"history_of_{name}", events, history, True)

@@ -20,11 +20,11 @@ import click
 import psycopg
 
 from inorder.operations.migrate import migrate_database
+from inorder.operations.rebuild import rebuild
 from inorder.postgres.database import Database
 from inorder.schemas import Count, Settings, Stream, Totals
 from inorder.schemas.bundled import friend_calls, user_activity
 from inorder.schemas.tables import Strategy
-from inorder.sinks import relations, totals
 from inorder.sinks.upkeep import Upkeep
 
 SAMPLE_S = 0.02
@@ -73,14 +73,14 @@ def counters(past_events: int) -> Iterator[Contender]:
     for strategy, partitions in [*variants, (Totals.strategy, 8)]:
         declared = Totals(by="friend", columns={"calls": Count()}, strategy=strategy)
         stream = replace(friend_calls, tables={"counts": declared}, history_partitions=partitions)
-        table = stream.totals["counts"]
+        table = stream.pipeline.tables["counts"]
         yield Contender(
             f"`{strategy}`" + f", {partitions} history partitions" * (partitions > 1),
             stream,
-            [call + _delta("counts", "f0") * table.takes_deltas],
+            [call + _delta("counts", "f0") * table.is_aggregated],
             read.format("counts"),
             past,
-            read.format(relations.summary("counts")) * relations.has_summary(table),
+            read.format("counts_summary") * table.is_quick_by_key,
         )
 
 
@@ -116,7 +116,7 @@ def user_tables() -> Iterator[Contender]:
 
 
 def _delta(table: str, key: str) -> str:
-    return f"INSERT INTO {relations.deltas(table)} VALUES ('{key}', 1, 1)"
+    return f"INSERT INTO _{table}_deltas VALUES ('{key}', 1, 1)"
 
 
 def _read_user(friends: str, servants: str) -> str:
@@ -208,12 +208,12 @@ def _value(connection: psycopg.Connection[Any], query: str) -> int:
 def scratch_tables(server: Settings, contender: Contender) -> Iterator[Settings]:
     settings, stream = replace(server, namespace=f"bench_{secrets.token_hex(4)}"), contender.stream
     with Database(settings) as db:
-        migrate_database(db, {stream.name: stream}, lambda _: None, False)
+        migrate_database(db, stream.pipeline, lambda *_: None, False)
         try:
             with db.transaction():
                 db.execute(f"{contender.setup}; ANALYZE {stream.history}")
-                for table in stream.totals.values():
-                    totals.recompute(db, stream, table)
+            for name in stream.tables:
+                rebuild(db, stream, name)
             yield settings
         finally:
             with db.transaction():

@@ -45,22 +45,22 @@ def rebuild(settings: "Settings", table: str | None) -> None:
     from inorder.schemas.catalog import load_streams
     from inorder.schemas.columns import suggest
 
-    owners = {n: s for s in load_streams(settings.streams).values() for n in s.tables}
+    owners = {t.name: s for s in load_streams(settings.streams).values() for t in s.owned}
     if table and table not in owners:
-        raise InorderError(f"There is no table {table!r}{suggest(table, owners)}")
+        raise InorderError(f"There is no table {table!r} to rebuild{suggest(table, owners)}")
+    sources = [
+        name for name, s in owners.items() if any(i.stream for i in s.pipeline.tables[name].inputs)
+    ]
     with Database(settings) as db:
-        for name in [table] if table else owners:
+        for name in [table] if table else sources:  # each takes along those that are kept from it
             _rebuild(db, owners[name], name)
 
 
 def _audit(db: "Database", stream: "Stream[Any]") -> "Report":
     from inorder.monitoring.terminal import plain, print_table, progress
     from inorder.operations.audit import audit
-    from inorder.operations.rebuild import estimated_events
 
-    with progress(
-        f"Auditing {stream.name}", estimated_events(db, stream) * len(stream.keyed)
-    ) as advance:
+    with progress(f"Auditing {stream.name}", None) as advance:
         report = audit(db, stream, advance)
     for found in report.differences:
         rows = [("missing", row) for row in found.missing] + [
@@ -72,10 +72,10 @@ def _audit(db: "Database", stream: "Stream[Any]") -> "Report":
             ([side, *row.values()] for side, row in rows),
         )
     if not report.differences:
-        click.echo(f"{stream.name}: all {len(stream.tables)} tables agree with the history.")
-    for oddity in report.oddities:
-        click.echo(f"  Note, in {oddity.table}: {oddity.count:,} {oddity.what}, such as")
-        for example in oddity.examples[:5]:
+        click.echo(f"{stream.name}: all {len(stream.owned)} tables agree with the history.")
+    for remark in report.remarks:
+        click.echo(f"  Note, in {remark.table}: {remark.total:,} {remark.what}, such as")
+        for example in remark.examples[:5]:
             click.echo(f"    {plain(example)}")
     return report
 
@@ -102,9 +102,8 @@ def _audit_source(db: "Database", settings: "Settings", stream: "Stream[Any]") -
 
 def _rebuild(db: "Database", stream: "Stream[Any]", name: str) -> None:
     from inorder.monitoring.terminal import progress
-    from inorder.operations.rebuild import estimated_events, rebuild
+    from inorder.operations.rebuild import rebuild
 
-    total = estimated_events(db, stream) if name in stream.keyed else None
-    with progress(f"Rebuilding {name}", total) as advance:
+    with progress(f"Rebuilding {name}", None) as advance:
         rebuild(db, stream, name, advance)
     click.echo(f"{name}: rebuilt.")

@@ -15,7 +15,8 @@ if TYPE_CHECKING:
 @with_settings()
 @click.option("--older-than", required=True, metavar="DURATION", help="By event time, such as 90d.")
 @stream_option
-def prune(settings: "Settings", older_than: str, stream: str | None) -> None:
+@click.option("--accept-loss", is_flag=True, help="Also prune a history that a view reads.")
+def prune(settings: "Settings", older_than: str, stream: str | None, accept_loss: bool) -> None:
     """Remove old history, windows and dead letters. Totals and state keep their values."""
     from inorder.operations.prune import prune
     from inorder.postgres.database import Database
@@ -25,12 +26,16 @@ def prune(settings: "Settings", older_than: str, stream: str | None) -> None:
         raise click.BadParameter(f"give a unit, as in {older_than}d.", param_hint="--older-than")
     now, age = datetime.now(UTC), parse_duration(older_than, "--older-than")
     horizon = now - min(age, now - datetime(1000, 1, 1, tzinfo=UTC))
+    done: set[str] = set()
     with Database(settings) as db:
-        for each in chosen_streams(settings, stream):
-            pruned = prune(db, each, horizon)
+        for each in (each for each in chosen_streams(settings, stream) if each.name not in done):
+            pruned = prune(db, each, horizon, accept_loss=accept_loss)
+            done.update(pruned.streams)
             click.echo(
-                f"{each.name}: pruned {pruned.events:,} events and {pruned.dead_letters:,} dead "
-                f"letters from before {horizon:%Y-%m-%d %H:%M:%S} UTC."
+                f"{each.name}: not pruned, as {pruned.kept_for}."
+                if pruned.kept_for
+                else f"{', '.join(pruned.streams)}: pruned {pruned.events:,} events and "
+                f"{pruned.dead_letters:,} dead letters from before {horizon:%Y-%m-%d %H:%M:%S} UTC."
             )
 
 

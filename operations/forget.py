@@ -11,16 +11,15 @@ from typing import Any
 from psycopg import DataError
 
 from inorder.postgres.database import Database
-from inorder.postgres.statements import quote, statement
+from inorder.postgres.statements import quote
 from inorder.postgres.transfer import read
 from inorder.schemas import InorderError, Stream
 from inorder.schemas.columns import Column, Kind
-from inorder.schemas.keyed import KeyedTable
+from inorder.schemas.frames import history_columns
 from inorder.schemas.rows import record_path
-from inorder.sinks import registry, relations, totals
-from inorder.sinks.keyed import KeyedWriter
-
-_KEYS_AT_ONCE = 10_000
+from inorder.sinks import registry
+from inorder.sinks.engines.contract import FrameChange, Subject, Transaction, propagate
+from inorder.sinks.tables import engines_of
 
 
 @dataclass(frozen=True)
@@ -41,62 +40,30 @@ def forget(db: Database, stream: Stream[Any], column: Column, values: Sequence[s
         registry.pause_writers(db, stream.name)
         registry.check(db, stream)
         through = "timestamptz 'infinity'" if column.name == "event_id" else "clock_timestamp()"
-        db.run("bar_values", stream.name, column.name, values, through=through, **names)
+        try:
+            db.run("bar_values", stream.name, column.name, values, through=through, **names)
+        except DataError as error:
+            raise InorderError(
+                f"{column.name} is {column.kind}: {error.diag.message_primary}."
+            ) from None
 
     def erase() -> Forgotten:
         registry.maintain(db, stream)
         history = quote(stream.history)
         db.run("stage_erased", history=history)
-        events = db.run("erase_events", values, history=history, **names).rowcount
+        db.run("erase_events", values, history=history, **names)
         db.run("bar_erased", stream.name)
-        for table in (table for table in stream.totals.values() if not table.over):
-            if column in table.by:
-                db.run(
-                    "erase_rows", values, relation=quote(relations.baseline(table.name)), **names
-                )
-            if events or column in table.by:
-                totals.recompute(db, stream, table)
+        erased = read(db, history_columns(stream), "TABLE _erased")
         letters = _dead_letters(db, stream, column, values)
         db.run("dismiss_dead_letters", letters)
-        db.use_indexes()
-        writers = [_refold(db, stream, table, column, values) for table in stream.keyed.values()]
-        for writer, keyed in zip(writers, stream.keyed.values(), strict=True):
-            for over in stream.totals_over(keyed):  # or its rows would still name the erased
-                db.lock(totals.summary_lock(over))
-                totals.roll_up(db, over)
-            writer.finish()
-            if keyed.key.name == column.name:
-                db.run("erase_changes", keyed.name, values)
-        return Forgotten(events, len(letters))
+        spelled = [value for (value,) in db.run("spelled_values", values, **names)]
+        changes = {stream.history: FrameChange(erased.clear(), erased)}
+        subject = Subject(stream.history, column, spelled)
+        propagate(Transaction(db), engines_of(db, stream), changes, subject)
+        return Forgotten(erased.height, len(letters))
 
-    try:
-        db.transact(close_the_gate)
-    except DataError as error:
-        raise InorderError(
-            f"{column.name} is {column.kind}: {error.diag.message_primary}."
-        ) from None
+    db.transact(close_the_gate)
     return db.transact(erase)
-
-
-def _refold(
-    db: Database, stream: Stream[Any], table: KeyedTable, column: Column, values: list[str]
-) -> KeyedWriter:
-    key = quote(table.key.name)
-    keys = read(db, [table.key], f"SELECT DISTINCT {key} FROM _erased WHERE {key} IS NOT NULL")
-    if (
-        column.name in table.columns
-        and column.name != "event_id"
-        and not (column.name == "status" and table.machine)
-    ):
-        checkpoints = quote(relations.checkpoints(table.name))
-        names = {"field": quote(column.name), "kind": str(column.kind), "key": key}
-        found = statement("checkpoint_keys", checkpoints=checkpoints, **names)
-        keys = keys.vstack(read(db, [table.key], found, values))
-        db.run("erase_rows", values, relation=checkpoints, **names)
-    writer = KeyedWriter(db, stream, table)
-    for some in keys.iter_slices(_KEYS_AT_ONCE):
-        writer.mend(some)
-    return writer
 
 
 def _dead_letters(

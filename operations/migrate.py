@@ -1,26 +1,30 @@
-"""Brings topics and tables in line with the declared streams. Safe to repeat, and under load."""
+"""Brings topics and tables in line with the declarations: all of them, or none."""
 
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from typing import Any
 
-from psycopg import errors
-from psycopg.types.json import Jsonb
-
 from inorder.broker.clients import Cluster
-from inorder.broker.topics import MissingTopicError, Topics
-from inorder.operations import layout, recovery
-from inorder.operations.expected import stage_keyed, stage_query
-from inorder.operations.plan import Plan, make_plan
+from inorder.broker.topics import Topics
+from inorder.operations import histories, recovery
+from inorder.operations import topics as kafka
+from inorder.operations.plan import KnownStream, KnownTable, Plan, make_plans
+from inorder.operations.reshaping import reshape
+from inorder.postgres.catalog import kind_of
 from inorder.postgres.database import Database
-from inorder.postgres.statements import defined, listed, quote
+from inorder.postgres.statements import quote
 from inorder.schemas import InorderError, Settings, Stream
-from inorder.schemas.catalog import Streams, load_streams
-from inorder.sinks import registry, relations, totals, totals_sql
+from inorder.schemas.catalog import load_streams
+from inorder.schemas.pipeline import Pipeline
+from inorder.sinks import registry
+from inorder.sinks.engines import engines
 
 PARTITIONS = 8
 OLDEST_POSTGRESQL = 15
-_SOURCE_CONFIG = {"message.timestamp.type": "LogAppendTime"}
-_ORDERED_CONFIG = {"cleanup.policy": "delete", "retention.ms": str(7 * 24 * 3600 * 1000)}
+
+
+class _UndoError(Exception):
+    pass
 
 
 def migrate(
@@ -31,125 +35,78 @@ def migrate(
     accept_loss: bool = False,
     show: Callable[[Plan], None] = lambda _: None,
 ) -> list[Plan]:
-    """Show each stream's plan, then carry them out. If one is refused, none is."""
-    streams = load_streams(settings.streams)
+    """Show each stream's plan, then carry them all out. Safe to repeat, and under load."""
+    pipeline, shown = load_streams(settings.streams), list[Plan]()
     with Database(settings) as db:
-        plans = db.transact(lambda: _plan(db, streams))
-        for plan in plans:
-            show(plan)
-        for plan in plans:
-            _check(plan, accept_loss)
-        if not dry_run:
-            topics = Topics(Cluster(settings))
-            for stream in streams.values():
-                _ensure_topics(topics, stream, partitions)
-            migrate_database(db, streams, lambda new: recovery.begin(db, topics, new), accept_loss)
-    return plans
+        db.transact(lambda: _check_server(db))
+        topics = Topics(Cluster(settings))
+        refusals = {name: kafka.refusals(topics, stream) for name, stream in pipeline.items()}
+
+        def review(plans: list[Plan]) -> None:
+            for plan in plans:
+                plan.refusals += refusals.get(plan.stream, [])
+            if not shown:  # the transaction may be tried again
+                shown.extend(plans)
+                for plan in plans:
+                    show(plan)
+
+        def prepare(stream: Stream[Any], is_new: bool) -> None:
+            if not dry_run:
+                kafka.ensure(topics, stream, partitions)
+                if is_new:
+                    recovery.begin(db, topics, stream)
+
+        migrate_database(db, pipeline, prepare, accept_loss, dry_run=dry_run, review=review)
+    return shown
 
 
 def migrate_database(
-    db: Database, streams: Streams, begin: Callable[[Stream[Any]], None], accept_loss: bool = False
+    db: Database,
+    pipeline: Pipeline,
+    prepare: Callable[[Stream[Any], bool], None],
+    accept_loss: bool = False,
+    *,
+    dry_run: bool = False,
+    review: Callable[[list[Plan]], None] = lambda _: None,
 ) -> None:
-    """`begin` is called for each new stream, in the transaction that creates its tables."""
-    db.transact(lambda: _run_migrations(db))
-    for stream in streams.values():
-        try:
-            _migrate_stream(db, stream, begin, accept_loss)
-        except errors.DependentObjectsStillExist as error:
-            users = "; ".join((error.diag.message_detail or "").splitlines())
-            raise InorderError(
-                f"{stream.name} cannot change, as {users}; drop or change that first."
-            ) from None
+    """One transaction. A dry run does all the same, so it meets every refusal, and rolls back.
+
+    Once the plans are accepted, `prepare` is called for each stream, and told whether it is new.
+    """
+
+    def work() -> None:
+        _run_migrations(db, pipeline)
+        streams = {name: KnownStream(*rest) for name, *rest in db.run("declared_streams")}
+        tables = {name: KnownTable(*rest) for name, *rest in db.run("declared_tables")}
+        every = engines(db, pipeline, pipeline.in_order)
+        plans = make_plans(pipeline, every, streams, tables)
+        _refuse_taken_names(db, pipeline, plans, tables)
+        review(plans)
+        for plan in plans:
+            _check(plan, accept_loss)
+        for name, stream in pipeline.items():
+            prepare(stream, name not in streams)
+        if plans := [plan for plan in plans if plan.steps]:
+            registry.redeclare(db, [plan.stream for plan in plans])
+            for plan in (plan for plan in plans if plan.is_new):
+                histories.create(db, pipeline[plan.stream])
+            reshape(db, pipeline, every, tables, plans)
+        if dry_run:
+            raise _UndoError
+
+    with suppress(_UndoError):
+        db.transact(work)
 
 
-def _migrate_stream(
-    db: Database, stream: Stream[Any], begin: Callable[[Stream[Any]], None], accept_loss: bool
+def _refuse_taken_names(
+    db: Database, pipeline: Pipeline, plans: list[Plan], tables: Mapping[str, KnownTable]
 ) -> None:
-    def current_plan() -> Plan:
-        db.lock("migrate")
-        (plan,) = _plan(db, {stream.name: stream})
-        _check(plan, accept_loss)
-        return plan
-
-    def add_fields() -> None:
-        # Apart from the rest, because this locks readers out of the history until the commit.
-        for name in current_plan().added_fields:
-            registry.redeclare(db, stream.name)
-            column = defined([stream.columns[name]])
-            db.execute(f"ALTER TABLE {quote(stream.history)} ADD COLUMN IF NOT EXISTS {column}")
-
-    def apply() -> None:
-        plan = current_plan()
-        if not plan.steps:
-            return
-        registry.redeclare(db, stream.name)
-        if plan.is_new:
-            layout.create_history(db, stream)
-            begin(stream)
-        layout.index_history(db, stream)
-        _change_tables(db, stream, plan)
-        db.run("declare_stream", stream.name, stream.fingerprint, Jsonb(stream.description))
-
-    db.transact(add_fields)
-    db.transact(apply)
-
-
-def _change_tables(db: Database, stream: Stream[Any], plan: Plan) -> None:
-    """The slow part, reading the history, comes before any lock that readers would wait for."""
-    keyed = [table for name, table in stream.keyed.items() if name in plan.built]
-    summed = [table for name, table in stream.totals.items() if name in plan.built]
-    folded = {table: stage_keyed(db, stream, table, pruned=False) for table in keyed}
-    counted = {
-        table: stage_query(
-            db, table.name, totals_sql.merged(table, totals_sql.of_rows(table, source))
-        )
-        for table in summed
-        if table.strategy in ("deltas", "trigger")
-        for source in [
-            folded[table.over].rows if table.over in folded else totals.source_of(stream, table)
-        ]
-    }
-    for name in reversed(plan.dropped):
-        layout.drop_table(db, name)
-    for table in summed:
-        layout.detach_totals(db, table.name)
-    for state, staged in folded.items():
-        layout.shape_keyed(db, state)
-        columns = listed(state.columns.values())
-        db.execute(
-            f"INSERT INTO {quote(state.name)} ({columns}) SELECT {columns} FROM {staged.rows}"
-        )
-        db.execute(f"INSERT INTO anomalies SELECT * FROM {staged.anomalies}")
-    for table in summed:
-        layout.shape_totals(db, stream, table)
-        if table in counted:
-            totals.recompute(db, stream, table, f"SELECT * FROM {counted[table]}")
-    for name in stream.keyed:  # they are kept current only while a table is folded
-        db.run("drop_loose_checkpoints", checkpoints=quote(relations.checkpoints(name)))
-    for name in plan.dropped_fields:
-        db.execute(f"ALTER TABLE {quote(stream.history)} DROP COLUMN {quote(name)}")
-
-
-def _plan(db: Database, streams: Streams) -> list[Plan]:
-    known: Mapping[str, Any] = {}
-    if db.value("relation_kind", "_streams"):
-        registry.check_version(db.value("last_migration"))
-        known = {name: (old, pruned) for name, old, pruned in db.run("declared_streams")}
-    plans = []
-    for name, stream in streams.items():
-        old, pruned = known.get(name, (None, False))
-        plan = make_plan(name, old, stream.description, pruned=pruned)
-        ours = (
-            {*old["keyed"], *old["totals"], *map(relations.summary, old["totals"]), stream.history}
-            if old
-            else set()
-        )
-        for taken in (
-            r for r in stream.relations if r not in ours and db.value("relation_kind", r)
-        ):
+    ours = {relation for table in tables.values() for relation in table.relations}
+    for plan in plans:
+        wanted = [name for table in plan.built for name in pipeline.tables[table].relations]
+        wanted += [pipeline[plan.stream].history] if plan.is_new else []
+        for taken in (name for name in wanted if name not in ours and kind_of(db, name)):
             plan.refusals.append(f"the schema already has a relation {taken}; use another name")
-        plans.append(plan)
-    return plans
 
 
 def _check(plan: Plan, accept_loss: bool) -> None:
@@ -162,34 +119,23 @@ def _check(plan: Plan, accept_loss: bool) -> None:
         )
 
 
-def _run_migrations(db: Database) -> None:
-    db.lock("migrate")
+def _check_server(db: Database) -> None:
     version, encoding = db.run("server_facts").fetchone() or (0, "")
     if version < OLDEST_POSTGRESQL * 10_000 or encoding != "UTF8":
         raise InorderError(
             f"This is PostgreSQL {version // 10_000} with the encoding {encoding}; "
             f"use version {OLDEST_POSTGRESQL} or later and a UTF8 database."
         )
+
+
+def _run_migrations(db: Database, pipeline: Pipeline) -> None:
+    db.lock("migrate")
     if not db.value("schema_exists", db.namespace):  # IF NOT EXISTS needs a right that we may lack
         db.execute(f"CREATE SCHEMA {quote(db.namespace)}")
     db.run("create_migrations")
-    last = db.value("last_migration") or 0
+    registry.check_version(last := db.value("last_migration") or 0)
     for number, migration in registry.migrations().items():
         if number > last:
+            registry.redeclare(db, pipeline)
             db.execute(migration)
             db.run("record_migration", number)
-
-
-def _ensure_topics(topics: Topics, stream: Stream[Any], partitions: int) -> None:
-    namespace = topics.cluster.settings.namespace
-    try:
-        name = stream.source_topic(namespace)
-        source = (
-            topics.find(name) if stream.topic else topics.ensure(name, partitions, _SOURCE_CONFIG)
-        )
-    except MissingTopicError:
-        raise InorderError(
-            f"{stream.name} reads the topic {stream.topic}, which does not exist; create it, or "
-            "leave out topic= to have one made."
-        ) from None
-    topics.ensure(stream.ordered_topic(namespace), source.partitions, _ORDERED_CONFIG)

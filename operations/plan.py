@@ -1,9 +1,16 @@
-"""What it takes to bring a stream from one description to another."""
+"""What it takes to bring the database from the declarations that it has to the pipeline's."""
 
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
-Description = dict[str, Any]
+from inorder.schemas import Stream
+from inorder.schemas.pipeline import Pipeline
+from inorder.schemas.tables.base import Description, Inheritance
+from inorder.sinks.engines.contract import Engine
+
+VIEWS = "views"
+"""Stands for a stream in the plan of the tables that have none."""
 
 _FIXED = {
     "topic": "its topic",
@@ -13,14 +20,28 @@ _FIXED = {
 }
 
 
+class KnownStream(NamedTuple):
+    description: Description
+    fingerprint: str
+    is_pruned: bool
+
+
+class KnownTable(NamedTuple):
+    streams: list[str]
+    description: Description
+    relations: list[str]
+
+
 @dataclass
 class Plan:
+    """For one stream and its own tables."""
+
     stream: str
     is_new: bool = False
     added_fields: list[str] = field(default_factory=list)
     dropped_fields: list[str] = field(default_factory=list)
-    built: list[str] = field(default_factory=list)
-    """The tables to fill from the history, new or changed."""
+    built: dict[str, Inheritance] = field(default_factory=dict)
+    """The tables to fill from their inputs, new or changed."""
     dropped: list[str] = field(default_factory=list)
     steps: list[str] = field(default_factory=list)
     losses: list[str] = field(default_factory=list)
@@ -28,29 +49,68 @@ class Plan:
     refusals: list[str] = field(default_factory=list)
 
 
-def make_plan(stream: str, old: Description | None, new: Description, *, pruned: bool) -> Plan:
-    plan = Plan(stream, is_new=old is None)
-    if old is None:
-        plan.built = list(_tables(new))
-        plan.steps = [f"create the history{''.join(f', {name}' for name in plan.built)}"]
-        return plan
+def make_plans(
+    pipeline: Pipeline,
+    engines: Sequence[Engine[Any]],
+    streams: Mapping[str, KnownStream],
+    tables: Mapping[str, KnownTable],
+) -> list[Plan]:
+    """`engines` are those of all the pipeline's tables, in order."""
+    plans = {name: _plan_stream(stream, streams.get(name)) for name, stream in pipeline.items()}
+
+    def plan_of(owners: Sequence[str]) -> Plan:
+        name = next(
+            (name for name in owners if name in pipeline), VIEWS + "*" * (VIEWS in pipeline)
+        )
+        return plans.setdefault(name, Plan(name))
+
+    new = {engine.name: engine.description for engine in engines}
+    for name, old in tables.items():
+        is_ours = name in new or not old.streams or pipeline.keys() & old.streams
+        if is_ours and old.description["kind"] != new.get(name, {}).get("kind"):
+            plan = plan_of(old.streams)
+            plan.dropped.append(name)
+            plan.steps.append(f"drop {name}")
+            plan.losses.append(f"{name} would be dropped")
+    built: set[str] = set()
+    for engine in engines:
+        table, earlier = engine.table, tables.get(engine.name)
+        was = earlier.description if earlier else None
+        if was != new[table.name] or any(source.name in built for source in table.inputs):
+            built.add(table.name)
+            histories = (
+                streams.get(source.stream.name) for source in table.inputs if source.stream
+            )
+            is_pruned = any(stored and stored.is_pruned for stored in histories)
+            _plan_table(plan_of(table.streams), engine, was, is_pruned)
+    for name, stream in pipeline.items():
+        if not plans[name].steps and streams[name].fingerprint != stream.fingerprint:
+            plans[name].steps.append("record the new declaration")
+    return list(plans.values())
+
+
+def _plan_stream(stream: Stream[Any], stored: KnownStream | None) -> Plan:
+    if stored is None:
+        return Plan(stream.name, is_new=True, steps=["create the history"])
+    plan, old, new = Plan(stream.name), stored.description, stream.description
     for setting, meaning in _FIXED.items():
         if old[setting] != new[setting]:
             plan.refusals.append(f"{meaning} cannot change; declare a stream of another name")
-    _plan_fields(plan, old["columns"], new["columns"])
-    _plan_tables(plan, old, new, pruned)
-    if old != new and not plan.steps:
-        plan.steps.append("record how records are read from now on")
+    _plan_fields(plan, old["columns"], new["columns"], stream.defaults)
     return plan
 
 
-def _plan_fields(plan: Plan, old: Description, new: Description) -> None:
+def _plan_fields(
+    plan: Plan, old: Description, new: Description, defaults: Mapping[str, Any]
+) -> None:
     for name, column in new.items():
         if name not in old:
             plan.added_fields.append(name)
-            plan.steps.append(f"add the field {name}, null for past events")
-            if not column["optional"]:
-                plan.refusals.append(f"past events have no {name}; make the field optional")
+            plan.steps.append(f"add the field {name}, {defaults.get(name, 'null')} for past events")
+            if not (column["optional"] or name in defaults):
+                plan.refusals.append(
+                    f"past events have no {name}; make it optional or give it a default"
+                )
         elif old[name]["kind"] != column["kind"]:
             plan.refusals.append(
                 f"{name} is stored as {old[name]['kind']} and cannot become {column['kind']}; "
@@ -62,34 +122,16 @@ def _plan_fields(plan: Plan, old: Description, new: Description) -> None:
         plan.losses.append(f"dropping the field {name} erases it from the history")
 
 
-def _plan_tables(plan: Plan, old: Description, new: Description, pruned: bool) -> None:
-    before, after = _tables(old), _tables(new)
-    for name in before:
-        if name not in after or (name in old["keyed"]) != (name in new["keyed"]):
-            plan.dropped.append(name)
-            plan.steps.append(f"drop {name}")
-            plan.losses.append(f"{name} would be dropped")
-    for name, table in after.items():
-        reordered = name in new["keyed"] and old["order"] != new["order"]
-        if (
-            _contents(table) != _contents(before.get(name))
-            or reordered
-            or table.get("over") in plan.built
-        ):
-            plan.built.append(name)
-            plan.steps.append(
-                f"{'rebuild' if name in before else 'create'} {name} from the history"
-            )
-            if pruned and not table.get("over"):
-                plan.losses.append(f"{name} would lack the events that were pruned")
-        elif table != before[name]:
-            plan.steps.append(f"turn the feed of {name} {'on' if table['feed'] else 'off'}")
-
-
-def _tables(description: Description) -> Description:
-    """Keyed tables first, since totals may be over them."""
-    return {**description["keyed"], **description["totals"]}
-
-
-def _contents(table: Description | None) -> Description | None:
-    return table and {key: value for key, value in table.items() if key != "feed"}
+def _plan_table(plan: Plan, engine: Engine[Any], old: Description | None, is_pruned: bool) -> None:
+    table, inheritance = engine.table, Inheritance()
+    if is_rebuilt := old is not None and old["kind"] == engine.description["kind"]:
+        inheritance = table.inherit(old)
+    plan.built[table.name] = inheritance
+    inputs = ", ".join(
+        "the history" if s.stream and not table.inputs[1:] else s.name for s in table.inputs
+    )
+    plan.steps.append(
+        f"{'rebuild' if is_rebuilt else 'create'} {table.name}{inputs and ' from '}{inputs}"
+    )
+    if is_pruned and inheritance.loss:
+        plan.losses.append(f"{table.name} {inheritance.loss}")

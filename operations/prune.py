@@ -1,76 +1,96 @@
-"""Bounds the history. What the pruned events added up to is kept as a baseline."""
+"""Bounds the history. Each engine keeps what the pruned events had led to."""
 
 from dataclasses import dataclass
 from datetime import datetime
+from functools import partial
 from typing import Any
 
-from inorder.operations.expected import stage_keyed
+from inorder.operations.rebuild import by_scope
 from inorder.postgres.database import Database
-from inorder.postgres.statements import listed, literal, quote
+from inorder.postgres.statements import quote
 from inorder.schemas import Stream
-from inorder.schemas.keyed import KeyedTable
-from inorder.schemas.totals import TotalsTable
-from inorder.sinks import registry, relations, totals, totals_sql
+from inorder.schemas.pipeline import Pipeline, linked
+from inorder.sinks import registry, tables
+from inorder.sinks.engines import engines
+from inorder.sinks.engines.contract import Engine, Transaction, propagate
 
 
 @dataclass(frozen=True)
 class Pruned:
+    streams: tuple[str, ...]
+    """A table that folds several streams has them pruned together."""
     events: int
     dead_letters: int
+    kept_for: str = ""
+    """What still needs the whole history, if that was left as it is."""
 
 
-def prune(db: Database, stream: Stream[Any], horizon: datetime) -> Pruned:
+def prune(
+    db: Database, stream: Stream[Any], horizon: datetime, *, accept_loss: bool = False
+) -> Pruned:
     """Remove the events before `horizon`, the windows that end by it, and older dead letters.
 
     From then on an event before it is a dead letter, since it can no longer be told from a repeat.
+    If interrupted, it can simply be run again.
     """
+    pipeline = stream.pipeline
+    streams, readers = db.transact(partial(_readers, db, stream))
+    if kept_for := db.transact(partial(_kept_for, db, streams, readers, accept_loss)):
+        return Pruned((stream.name,), 0, 0, kept_for)
 
-    def close_the_gate() -> None:
-        registry.pause_writers(db, stream.name)
-        registry.check(db, stream)
-        db.run("raise_horizon", stream.name, horizon)
+    def close_the_gates() -> None:
+        for each in streams:
+            registry.pause_writers(db, each.name)
+            registry.check(db, each)
+            db.run("raise_horizon", each.name, horizon)
 
-    def move_to_baselines() -> Pruned:
-        cut = registry.maintain(db, stream).horizon
-        assert cut
-        for keyed in stream.keyed.values():
-            _pin(db, stream, keyed, cut)
-        summed = [table for table in stream.totals.values() if not table.over]
-        old = f"(SELECT * FROM {quote(stream.history)} WHERE event_time < {literal(cut)}) AS old"
-        for table in summed:
-            db.execute(
-                totals_sql.added_to(
-                    table, relations.baseline(table.name), totals_sql.of_rows(table, old)
-                )
-            )
-        events = db.run("prune_history", cut, history=quote(stream.history)).rowcount
-        for table in (table for table in summed if table.window):
-            _drop_windows(db, table, cut)
-        db.run("prune_anomalies", stream.name, cut)
-        return Pruned(events, db.run("prune_dead_letters", stream.name, cut).rowcount)
+    def time_out(engine: Engine[Any]) -> bool:
+        registry.maintain(db, stream)
+        return tables.tick(pipeline, engine, Transaction(db), horizon)
 
-    # The gate closes first and apart, so that sinks are held up for a moment only.
-    db.transact(close_the_gate)
-    return db.transact(move_to_baselines)
+    def delete() -> Pruned:
+        registry.maintain(db, stream)
+        tx, events, letters = Transaction(db), 0, 0
+        with tx.ordinary_planner():
+            for engine in readers:
+                engine.prune(tx, horizon)
+            for each in streams:
+                events += db.run("prune_history", horizon, history=quote(each.history)).rowcount
+                letters += db.run("prune_dead_letters", each.name, horizon).rowcount
+            db.run("prune_anomalies", [engine.name for engine in readers], horizon)
+            propagate(tx, [], {})
+        return Pruned(tuple(each.name for each in streams), events, letters)
 
-
-def _pin(db: Database, stream: Stream[Any], table: KeyedTable, cut: datetime) -> None:
-    staged = stage_keyed(db, stream, table, only=f"event_time < {literal(cut)}")
-    db.run(
-        "pin_rows",
-        checkpoints=quote(relations.checkpoints(table.name)),
-        rows=staged.rows,
-        key=quote(table.key.name),
-        columns=listed(table.columns.values()),
-        horizon=literal(cut),
-    )
-    db.run("prune_changes", table.name, cut)
+    db.transact(close_the_gates)  # first and apart, so that sinks are held up for a moment only
+    for engine in readers:
+        while engine.follows_clock and db.transact(partial(time_out, engine)):
+            pass
+        by_scope(db, pipeline, engine, partial(engine.seal, horizon=horizon))
+    return db.transact(delete)
 
 
-def _drop_windows(db: Database, table: TotalsTable, cut: datetime) -> None:
-    db.lock(totals.summary_lock(table))
-    db.run("prune_windows", cut, relation=quote(relations.baseline(table.name)))
-    if table.takes_deltas:
-        totals.roll_up(db, table)
-    if table.strategy in ("deltas", "trigger"):
-        db.run("prune_windows", cut, relation=quote(relations.summary(table.name)))
+def _readers(db: Database, stream: Stream[Any]) -> tuple[list[Stream[Any]], list[Engine[Any]]]:
+    """The streams that are pruned with this one, and the engines that read their histories."""
+    registry.observe(db, stream)
+    pipeline: Pipeline = stream.pipeline
+    read = {
+        engine: {source.stream.name for source in engine.table.inputs if source.stream}
+        for engine in engines(db, pipeline, pipeline.in_order)
+    }
+    together = linked(pipeline, (names for engine, names in read.items() if engine.survives_prune))
+    streams = together[stream.name]
+    return [pipeline[name] for name in streams], [
+        e for e, names in read.items() if names & {*streams}
+    ]
+
+
+def _kept_for(
+    db: Database, streams: list[Stream[Any]], readers: list[Engine[Any]], accept_loss: bool
+) -> str:
+    if names := [engine.name for engine in readers if not engine.survives_prune]:
+        return f"{', '.join(names)} would be wrong without its old events"
+    ours = [relation.name for engine in readers for relation in engine.relations()]
+    views = [view for each in streams for (view,) in db.run("views_of_history", each.history, ours)]
+    if views and not accept_loss:
+        return f"the view {', '.join(views)} reads its old events; --accept-loss prunes them anyway"
+    return ""

@@ -1,32 +1,14 @@
 -- name: raise_horizon
 UPDATE _streams SET horizon = greatest(horizon, $2) WHERE stream = $1;
 
--- name: pin_rows
--- A key's new baseline takes the place of all its earlier checkpoints.
-DELETE FROM {checkpoints} AS checkpoint
-WHERE checkpoint._through < {horizon} AND (
-    NOT checkpoint._pinned OR EXISTS (SELECT FROM {rows} AS kept WHERE kept.{key} = checkpoint.{key})
-);
-INSERT INTO {checkpoints} ({columns}, _through, _pinned)
-SELECT {columns}, {horizon}::timestamptz - interval '1 microsecond', true FROM {rows};
-
--- name: prune_windows
-DELETE FROM {relation} WHERE window_end <= $1;
-
 -- name: prune_history
 DELETE FROM {history} WHERE event_time < $1;
 
 -- name: prune_anomalies
-DELETE FROM anomalies WHERE stream = $1 AND event_time < $2;
+DELETE FROM anomalies WHERE table_name = ANY($1) AND event_time < $2;
 
 -- name: prune_dead_letters
 DELETE FROM dead_letters WHERE stream = $1 AND received_at < $2;
-
--- name: prune_changes
--- A named reader keeps what it has not yet read.
-DELETE FROM changes
-WHERE table_name = $1 AND changed_at < $2
-    AND id <= ALL (SELECT last_id FROM _cursors WHERE table_name = $1);
 
 -- name: bar_values
 WITH _barred AS (
@@ -49,16 +31,16 @@ INSERT INTO _erased SELECT * FROM _gone;
 INSERT INTO _forgotten SELECT $1, 'event_id', _digest(event_id::text), 'infinity' FROM _erased
 ON CONFLICT DO NOTHING;
 
--- name: erase_rows
-DELETE FROM {relation} WHERE {field} = ANY($1::text[]::{kind}[]);
-
--- name: checkpoint_keys
--- A key whose events were all pruned lives on in its baseline.
-SELECT {key} FROM {checkpoints} WHERE {field} = ANY($1::text[]::{kind}[]);
-
--- name: erase_changes
-DELETE FROM changes WHERE table_name = $1 AND key = ANY($2::text[]);
-
 -- name: dead_letters_mentioning
 SELECT id, payload FROM dead_letters
 WHERE stream = $1 AND EXISTS (SELECT FROM unnest($2::bytea[]) AS text WHERE position(text IN payload) > 0);
+
+-- name: spelled_values
+SELECT DISTINCT value::{kind}::text FROM unnest($1::text[]) AS value;
+
+-- name: views_of_history
+SELECT DISTINCT ev_class::regclass::text
+FROM pg_depend JOIN pg_rewrite ON classid = 'pg_rewrite'::regclass AND pg_rewrite.oid = objid
+WHERE refobjid = to_regclass(quote_ident($1))
+    AND ev_class <> ALL (SELECT coalesce(to_regclass(quote_ident(name)), 0) FROM unnest($2::text[]) AS name)
+ORDER BY 1;

@@ -10,7 +10,7 @@ import polars as pl
 
 from inorder.broker.readers import read_ranges
 from inorder.broker.topics import Topic, Topics, same_topic
-from inorder.operations.expected import Advance
+from inorder.operations.audit import Advance
 from inorder.operations.waiting import wait
 from inorder.postgres.database import Database
 from inorder.postgres.transfer import as_rows

@@ -6,17 +6,15 @@ from an event or a request travels as a parameter.
 
 import re
 from collections.abc import Iterable
-from datetime import timedelta
-from functools import cache
 from importlib.resources import files
 from pathlib import Path
 from typing import Any
 
-from psycopg import sql
-
 from inorder.schemas.columns import Column, Kind
-from inorder.schemas.filters import Filter
-from inorder.schemas.windows import micros
+from inorder.schemas.sql import interval, literal, quote
+from inorder.schemas.tables.base import OtherColumn
+
+__all__ = ["interval", "literal", "quote"]
 
 _STATEMENTS: dict[str, str] = {}
 
@@ -35,20 +33,6 @@ def statement(name: str, /, **fragments: str) -> str:
     return _STATEMENTS[name].format(**fragments)
 
 
-@cache
-def quote(name: str) -> str:
-    return sql.Identifier(name).as_string()
-
-
-def literal(value: Any) -> str:
-    return sql.Literal(value).as_string()
-
-
-def interval(duration: timedelta) -> str:
-    """In microseconds, because adding days to a time would follow the session's zone."""
-    return f"interval '{micros(duration)} microseconds'"
-
-
 def listed(columns: Iterable[Column], of: str = "") -> str:
     """`"a", "b"`, or with `of="t"`, `t."a", t."b"`."""
     return ", ".join(f"{of}{'.' if of else ''}{quote(column.name)}" for column in columns)
@@ -58,21 +42,25 @@ def assigned(columns: Iterable[Column], source: str) -> str:
     return ", ".join(f"{quote(column.name)} = {source}.{quote(column.name)}" for column in columns)
 
 
+def type_name(column: Column) -> str:
+    return column.type if isinstance(column, OtherColumn) else column.kind
+
+
 def sql_type(column: Column) -> str:
     """Text sorts by its bytes, as it does in the processors, whatever the database's locale."""
-    return 'text COLLATE "C"' if column.kind is Kind.TEXT else column.kind
+    return 'text COLLATE "C"' if type_name(column) == Kind.TEXT else type_name(column)
 
 
 def defined(columns: Iterable[Column]) -> str:
     return ", ".join(f"{quote(column.name)} {sql_type(column)}" for column in columns)
 
 
-def condition(where: Filter) -> str:
-    def passes(name: str, value: Any) -> str:
-        return f"{quote(name)} IS NULL" if value is None else f"{quote(name)} = {literal(value)}"
+class Parameters(list[Any]):
+    """The parameters of a statement that is put together from parts."""
 
-    tests = (" OR ".join(passes(name, value) for value in values) for name, values in where.items())
-    return " AND ".join(f"({test})" for test in tests) or "true"
+    def bind(self, value: Any, kind: str) -> str:
+        self.append(value)
+        return f"${len(self)}::{kind}"
 
 
 load_statements("inorder.postgres")

@@ -8,7 +8,7 @@ import psycopg
 
 from inorder.postgres import binary
 from inorder.postgres.database import Database, Encoded
-from inorder.postgres.statements import listed, quote
+from inorder.postgres.statements import Parameters, listed, quote
 from inorder.schemas.columns import Column, Kind
 from inorder.schemas.frames import TIME, dtype, names, schema
 
@@ -44,9 +44,24 @@ def as_rows(
     return f"unnest({casts}) AS given ({listed(columns)})", [as_array(frame, c) for c in columns]
 
 
+def bound(frame: pl.DataFrame, columns: Iterable[Column], parameters: Parameters) -> str:
+    """As `as_rows`, adding to the parameters of a larger statement."""
+    given, arrays = as_rows(frame, columns, len(parameters) + 1)
+    parameters += arrays
+    return given
+
+
 def read(db: Database, columns: Sequence[Column], query: str, *parameters: Any) -> pl.DataFrame:
     """The named columns of a query's result."""
     return _frame(columns, db.execute(_plain(columns, query), *parameters).fetchall())
+
+
+def stored_among(db: Database, table: str, column: Column, frame: pl.DataFrame) -> pl.Series:
+    """Those of the frame's values in `column` that the table has. It is indexed by that."""
+    name, array = quote(column.name), f"{column.kind}[]"
+    # An array behind SELECT spares the planner an estimate for each of its elements.
+    query = f"SELECT {name} FROM {quote(table)} WHERE {name} = ANY((SELECT $1::{array})::{array})"
+    return read(db, [column], query, as_array(frame, column)).to_series()
 
 
 def read_chunks(

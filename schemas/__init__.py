@@ -5,16 +5,25 @@ from inorder.schemas.event import Event, Identifier
 from inorder.schemas.formats import Avro, JsonSchema, Protobuf
 from inorder.schemas.settings import Settings
 from inorder.schemas.source import FirstOf, Record
-from inorder.schemas.stream import Stream
-from inorder.schemas.tables import Count, If, Latest, Max, Mean, Min, State, Sum, Totals
+from inorder.schemas.stream import Stream, replay
+from inorder.schemas.tables.base import Table
+from inorder.schemas.tables.fold import Fold, Timeout
+from inorder.schemas.tables.guards import If
+from inorder.schemas.tables.keyed import Refuse
+from inorder.schemas.tables.latest import Latest
+from inorder.schemas.tables.measures import Count, Max, Mean, Min, Sum
+from inorder.schemas.tables.state import After, State
+from inorder.schemas.tables.totals import Totals
 from inorder.schemas.windows import Hopping, Tumbling
 
 __all__ = [
+    "After",
     "Avro",
     "Count",
     "DeclarationError",
     "Event",
     "FirstOf",
+    "Fold",
     "Hopping",
     "Identifier",
     "If",
@@ -27,10 +36,14 @@ __all__ = [
     "Min",
     "Protobuf",
     "Record",
+    "Refuse",
     "Settings",
     "State",
     "Stream",
     "Sum",
+    "Table",
+    "Timeout",
     "Totals",
     "Tumbling",
+    "replay",
 ]

@@ -11,21 +11,21 @@ from typing import Any
 
 from inorder.schemas.columns import suggest
 from inorder.schemas.errors import DeclarationError, InorderError
-from inorder.schemas.names import check_distinct
+from inorder.schemas.pipeline import Pipeline
 from inorder.schemas.stream import Stream
+from inorder.schemas.tables.base import Table
 
 Streams = Mapping[str, Stream[Any]]
 
 
 @cache
-def load_streams(source: str = "") -> Streams:
-    """The `Stream` objects of a module or `.py` file, by name. By default, the bundled ones."""
+def load_streams(source: str = "") -> Pipeline:
+    """The `Stream` and `Table` objects of a module or `.py` file. By default, the bundled ones."""
     module = _run_file(Path(source)) if source.endswith(".py") else _import(source)
     found = list(dict.fromkeys(v for v in vars(module).values() if isinstance(v, Stream)))
     if not found:
         raise DeclarationError(f"{source} declares no Stream; `inorder init` writes an example.")
-    check_distinct(relation for stream in found for relation in stream.relations)
-    return {stream.name: stream for stream in found}
+    return Pipeline(found, dict.fromkeys(v for v in vars(module).values() if isinstance(v, Table)))
 
 
 def find_stream(streams: Streams, name: str) -> Stream[Any]:

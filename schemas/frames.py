@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from inorder.schemas import Stream
 from inorder.schemas.columns import Column, Kind
-from inorder.schemas.filters import Filter
+from inorder.schemas.tables.filters import Filter
 
 # Polars links to NumPy on first use, and fails if two threads are first at once.
 pl.Series(np.zeros(0))

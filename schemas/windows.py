@@ -1,14 +1,22 @@
 """Event-time windows. They align to the epoch, include their start and exclude their end."""
 
 from dataclasses import KW_ONLY, dataclass
-from datetime import timedelta
+from datetime import UTC, datetime, timedelta
+from typing import Any
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
 from inorder.schemas.errors import DeclarationError
+from inorder.schemas.sql import interval, literal
 
 DAY = timedelta(days=1)
 MAX_SIZE = timedelta(days=3660)
 MAX_OVERLAP = 10_080  # a week hopping by the minute
+_CITIES = {
+    "CET": "Europe/Brussels",
+    "MET": "Europe/Brussels",
+    "EET": "Europe/Athens",
+    "WET": "Europe/Lisbon",
+}
 
 
 def micros(duration: timedelta) -> int:
@@ -24,8 +32,68 @@ def find_zone(name: str) -> ZoneInfo:
         ) from None
 
 
+def zone_sql(name: str) -> str:
+    """PostgreSQL takes a few zones' names for abbreviations, which know no summer time."""
+    return literal(_CITIES.get(name.upper(), name))
+
+
+class Window:
+    """Gives each time the windows that hold it, in SQL and in numbers.
+
+    That takes two steps. A delta has the `starts` of the first and the last window of its events,
+    on the zone's wall clock but written as UTC. Readers get its `bounds`, a row for each window.
+    """
+
+    size: timedelta
+    hop: timedelta
+    offset: timedelta
+    zone: str | None
+
+    @property
+    def overlap(self) -> int:
+        """The most windows that hold one time."""
+        return -(-self.size // self.hop)
+
+    def describe(self) -> list[Any]:
+        return [*map(micros, (self.size, self.hop, self.offset)), self.zone]
+
+    def starts(self, time: Any) -> tuple[Any, Any]:
+        """For microseconds on the wall clock: a number, or an expression of a frame."""
+        size, hop, offset = map(micros, (self.size, self.hop, self.offset))
+        since = time - offset
+        return ((since - size) // hop + 1) * hop + offset, since // hop * hop + offset
+
+    def starts_sql(self, time: str) -> tuple[str, str]:
+        if self.zone:
+            time = f"({time} AT TIME ZONE {zone_sql(self.zone)} AT TIME ZONE 'UTC')"
+        origin = f"timestamptz 'epoch' + {interval(self.offset % self.hop)}"
+        first, last = (
+            f"date_bin({interval(self.hop)}, {time} - {interval(earlier)}, {origin})"
+            for earlier in (self.size - self.hop, timedelta(0))
+        )
+        return first, last
+
+    def bounds(self, start: datetime) -> tuple[datetime, datetime]:
+        """Of the two readings of a time that a change of clocks skips or repeats, the later."""
+        zone = find_zone(self.zone) if self.zone else UTC
+        begins, ends = (
+            max(time.replace(tzinfo=zone, fold=fold).astimezone(UTC) for fold in (0, 1))
+            for time in (start, start + self.size)
+        )
+        return begins, ends
+
+    def bounds_sql(self) -> tuple[str, str, str]:
+        """The start, the end, and what follows a FROM item of deltas to give a row for each."""
+        start, hops = "_last_start", ""
+        if self.overlap > 1:  # a series of known length lets the planner count the rows
+            start = f"(_last_start - _hop * {interval(self.hop)})"
+            hops = f", generate_series(0, {self.overlap - 1}) AS _hop WHERE {start} >= _first_start"
+        local = f" AT TIME ZONE 'UTC' AT TIME ZONE {zone_sql(self.zone)}" if self.zone else ""
+        return start + local, f"({start} + {interval(self.size)}){local}", hops
+
+
 @dataclass(frozen=True)
-class Hopping:
+class Hopping(Window):
     """Windows of `size` that start every `hop`, moved by `offset`.
 
     With a `zone` they follow its wall clock, so a day can have 23 or 25 hours.
@@ -42,7 +110,7 @@ class Hopping:
 
 
 @dataclass(frozen=True)
-class Tumbling:
+class Tumbling(Window):
     """Windows of `size` laid end to end. `offset` and `zone` are as for `Hopping`."""
 
     size: timedelta
@@ -51,14 +119,8 @@ class Tumbling:
     zone: str | None = None
 
     def __post_init__(self) -> None:
+        object.__setattr__(self, "hop", self.size)
         _check(self)
-
-    @property
-    def hop(self) -> timedelta:
-        return self.size
-
-
-Window = Tumbling | Hopping
 
 
 def check_reorder(window: Window, grace: timedelta) -> None:

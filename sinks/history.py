@@ -7,7 +7,7 @@ import polars as pl
 
 from inorder.postgres.database import Database
 from inorder.postgres.statements import listed, literal, quote, statement
-from inorder.postgres.transfer import as_array, as_rows, copy_in, read
+from inorder.postgres.transfer import as_rows, copy_in, read, stored_among
 from inorder.schemas import Stream
 from inorder.schemas.columns import Column, Kind
 from inorder.schemas.frames import LATE, RECEIVED, STAMPED, among, history_columns
@@ -21,6 +21,8 @@ class Admitted:
     new: pl.DataFrame
     refused: dict[str, pl.DataFrame]
     """By kind of dead letter, the events that are neither new nor repeats, with a `_reason`."""
+    reread: int
+    """How many are the very records that were stored."""
 
 
 def admit(
@@ -43,16 +45,16 @@ def admit(
         is_new &= ~among(events, stored_ids(db, stream, suspects))
     new = events if is_new.all() else events.filter(is_new)
     copy_in(db, stream.history, new, history_columns(stream))
-    if new.height < events.height:
-        refused["conflict"] = _conflicting(db, stream, events.filter(~is_new))
-    return Admitted(new, refused)
+    if new.height == events.height:
+        return Admitted(new, refused, 0)
+    others = _not_repeats(db, stream, events.filter(~is_new))
+    refused["conflict"] = others.drop_nulls("_reason")
+    return Admitted(new, refused, others["_reason"].null_count())
 
 
 def stored_ids(db: Database, stream: Stream[Any], events: pl.DataFrame) -> pl.Series:
     """Those of the events' IDs that the history holds."""
-    event_id = stream.columns["event_id"]
-    query = statement("stored_ids", history=quote(stream.history), id_type=event_id.kind)
-    return read(db, [event_id], query, as_array(events, event_id)).to_series()
+    return stored_among(db, stream.history, stream.columns["event_id"], events)
 
 
 def without_forgotten(
@@ -69,8 +71,8 @@ def without_forgotten(
     return events
 
 
-def _conflicting(db: Database, stream: Stream[Any], events: pl.DataFrame) -> pl.DataFrame:
-    """Of events whose IDs are stored, those that are not what is stored."""
+def _not_repeats(db: Database, stream: Stream[Any], events: pl.DataFrame) -> pl.DataFrame:
+    """Of events whose IDs are stored: conflicts, with a `_reason`, and the very same records."""
     columns = list(stream.columns.values())
     fields = [column for column in columns if column.name != "event_time"]
     given, arrays = as_rows(

@@ -1,18 +1,13 @@
--- name: stored_ids
--- An array behind SELECT spares the planner an estimate for each of its elements.
-SELECT event_id FROM {history} WHERE event_id = ANY((SELECT $1::{id_type}[])::{id_type}[]);
-
 -- name: conflicting
 -- The very record that was stored is no conflict, even if a newer model reads it differently.
 -- Nor is a time that a server supplied anew for a second try.
-SELECT given._line, array_to_string({differences}, ', ') AS _fields
-FROM {given} JOIN {history} AS stored USING (event_id)
-WHERE (stored.received_at, stored.kafka_partition, stored.kafka_offset)
-        <> (given.received_at, given.kafka_partition, given.kafka_offset)
-    AND (
-        ({stored_fields}) IS DISTINCT FROM ({given_fields})
-        OR (stored.event_time <> given.event_time AND NOT given._stamped)
-    );
+SELECT given._line, CASE WHEN NOT _is_same THEN array_to_string({differences}, ', ') END AS _fields
+FROM {given} JOIN {history} AS stored USING (event_id), LATERAL (
+    SELECT (stored.received_at, stored.kafka_partition, stored.kafka_offset)
+        = (given.received_at, given.kafka_partition, given.kafka_offset)
+) AS _record (_is_same)
+WHERE _is_same OR ({stored_fields}) IS DISTINCT FROM ({given_fields})
+    OR (stored.event_time <> given.event_time AND NOT given._stamped);
 
 -- name: forgotten_lines
 SELECT given._line

@@ -1,15 +1,24 @@
 """What the database knows of each stream, and the lock under which that can change."""
 
+from collections.abc import Collection
 from dataclasses import dataclass
 from datetime import datetime
 from functools import cache
 from importlib.resources import files
 from typing import Any
+from weakref import WeakKeyDictionary
 
 from inorder.postgres.database import Database
 from inorder.postgres.errors import NotMigratedError
+from inorder.postgres.relations import MaterializedView, StoredTable
+from inorder.postgres.statements import type_name
 from inorder.schemas import InorderError, Stream
-from inorder.sinks import relations
+from inorder.schemas.frames import history_columns
+from inorder.sinks.tables import engines_of
+
+_UNIQUE_INDEXES: dict[Stream[Any], list[str]] = {}
+"""Those on which the rightness of a stream's tables rests."""
+_CHECKED: WeakKeyDictionary[Database, set[Stream[Any]]] = WeakKeyDictionary()
 
 
 class OutdatedError(InorderError):
@@ -49,19 +58,24 @@ def observe(db: Database, stream: Stream[Any]) -> Gate:
 
 
 def maintain(db: Database, stream: Stream[Any]) -> Gate:
-    """As `observe`, and keep any other rebuild, prune or forget of the stream waiting."""
-    db.lock(f"maintenance {stream.name}")
+    """As `observe`, and keep any other rebuild, prune or forget of its tables waiting."""
+    db.lock(f"maintenance {stream.pipeline.joined[stream.name][0]}")
     return observe(db, stream)
 
 
-def redeclare(db: Database, stream: str) -> None:
-    """Have the stream to ourselves. Sinks are held up only once all long work has ended."""
-    db.lock(f"declaration {stream}")
-    pause_writers(db, stream)
+def redeclare(db: Database, streams: Collection[str]) -> None:
+    """Have the streams to ourselves. Sinks are held up only once all long work has ended."""
+    for stream in sorted(streams):
+        db.lock(f"declaration {stream}")
+    for stream in sorted(streams):
+        pause_writers(db, stream)
 
 
 def check(db: Database, stream: Stream[Any]) -> Gate:
-    found = db.run("stream_state", stream.name, relations.unique_indexes(stream)).fetchone()
+    if stream not in _UNIQUE_INDEXES:
+        indexes = (relation.unique_index for relation in _stored(db, stream))
+        _UNIQUE_INDEXES[stream] = [f"_{stream.history}_key", *filter(None, indexes)]
+    found = db.run("stream_state", stream.name, _UNIQUE_INDEXES[stream]).fetchone()
     if found is None:
         raise NotMigratedError(f"the stream {stream.name}")
     fingerprint, horizon, forgotten_by, missing, version = found
@@ -73,7 +87,26 @@ def check(db: Database, stream: Stream[Any]) -> Gate:
         )
     if missing or version != max(migrations()):
         raise NotMigratedError(f"the index {missing}" if missing else "this version's tables")
+    if stream not in _CHECKED.setdefault(db, set()):
+        _check_columns(db, stream)
+        _CHECKED[db].add(stream)
     return Gate(horizon, forgotten_by)
+
+
+def _stored(db: Database, stream: Stream[Any]) -> list[StoredTable | MaterializedView]:
+    relations = (relation for engine in engines_of(db, stream) for relation in engine.relations())
+    return [
+        relation for relation in relations if isinstance(relation, StoredTable | MaterializedView)
+    ]
+
+
+def _check_columns(db: Database, stream: Stream[Any]) -> None:
+    """Rows travel in binary, which a column of another type would take for other values."""
+    tables = {r.name: r.columns for r in _stored(db, stream) if isinstance(r, StoredTable)}
+    tables[stream.history] = history_columns(stream)
+    declared = [(name, c.name, type_name(c)) for name, columns in tables.items() for c in columns]
+    if mismatch := db.value("column_mismatch", *map(list, zip(*declared, strict=True))):
+        raise OutdatedError(f"The column {mismatch} as declared; alter it back, or restore it.")
 
 
 def check_version(version: int | None) -> None:

@@ -8,30 +8,30 @@ from typing import Any
 
 from inorder.postgres.database import Database
 from inorder.postgres.errors import ClashError, NotMigratedError
+from inorder.postgres.statements import quote
 from inorder.schemas import Stream
 from inorder.schemas.errors import UnreachableError
-from inorder.schemas.totals import TotalsTable
-from inorder.sinks import registry, relations, totals
+from inorder.sinks import registry, tables
+from inorder.sinks.engines.contract import Engine, Transaction
 
-SOONEST_S, LATEST_S = 1.0, 5.0
-SHARE = 0.03
-"""Of the time, what rolling up one table should take, as far as those bounds allow."""
+SWOLLEN_BYTES = 1 << 20
 CATCHING_UP_S = 30.0
 """How long roll-ups wait for a backlog to clear: fewer of them cost less in all."""
 EXPIRE_S = 3600.0
 TICK_S = 0.25
 
 
-def queues(stream: Stream[Any]) -> list[str]:
+def queues(db: Database, stream: Stream[Any]) -> list[str]:
     """The relations whose rows wait for upkeep."""
-    return [relations.deltas(name) for name, table in stream.totals.items() if table.takes_deltas]
+    return [name for engine in tables.engines_of(db, stream) for name in engine.queues]
 
 
 class Upkeep:
     def __init__(self, db: Database) -> None:
         self._db = db
         self._written: set[Stream[Any]] = set()
-        self._pending: dict[TotalsTable, Stream[Any]] = {}
+        self._pending: dict[Engine[Any], Stream[Any]] = {}
+        self._engines: dict[Stream[Any], list[Engine[Any]]] = {}
         self._due: dict[object, float] = {}
         self._behind_at = -inf
 
@@ -50,29 +50,48 @@ class Upkeep:
 
     def run(self) -> None:
         now = time.monotonic()
-        while self._written:
-            stream = self._written.pop()
-            for table in (table for table in stream.totals.values() if table.takes_deltas):
-                self._pending[table] = stream
-                self._due.setdefault(table, now + SOONEST_S)
+        for stream in list(self._written):
             if now >= self._due.get(stream, 0):
-                self._due[stream] = now + EXPIRE_S
                 with self._db.transaction():
+                    self._engines[stream] = tables.engines_of(self._db, stream)
                     self._db.run("expire_activity", stream.name)
-        delay = CATCHING_UP_S if now < self._behind_at + SOONEST_S else 0
-        for table in [table for table in self._pending if now >= self._due[table] + delay]:
-            self._roll_up(table)
-            totals.vacuum(self._db, table)
+                self._due[stream] = now + EXPIRE_S
+            self._written.remove(stream)
+            for engine in self._engines[stream]:
+                if (pause := engine.pause(0)) is not None:
+                    self._pending[engine] = stream
+                    self._due.setdefault(engine, now + pause)
+        delay = CATCHING_UP_S if now < self._behind_at + 1 else 0
+        for engine in list(self._pending):
+            if now >= self._due[engine] + (0 if engine.follows_clock else delay):
+                self._tick(engine)
 
-    def _roll_up(self, table: TotalsTable) -> None:
-        began = time.monotonic()
-        self._due[table] = began + SOONEST_S
+    def _tick(self, engine: Engine[Any]) -> None:
+        began, stream = time.monotonic(), self._pending[engine]
+        self._due[engine] = began + (engine.pause(0) or 0)
         with self._db.transaction():
-            registry.observe(self._db, self._pending[table])
-            done = totals.roll_up(self._db, table, in_turns=True)
-        pause = (time.monotonic() - began) / SHARE
-        if table.strategy == "deltas":  # a longer pause would only make more to do
-            pause = min(pause, LATEST_S)
-        self._due[table] = began + max(SOONEST_S, pause)
-        if done:
-            del self._pending[table]
+            registry.observe(self._db, stream)
+            tx = Transaction(self._db)
+            is_unfinished = tables.tick(stream.pipeline, engine, tx)
+        if engine.follows_clock and is_unfinished:
+            self._due[engine] = began
+        else:
+            self._due[engine] = began + (engine.pause(time.monotonic() - began) or 0)
+        if tx.has_applied:  # a timeout has led to deltas, say
+            self._written.add(stream)
+        if not (is_unfinished or engine.follows_clock):
+            del self._pending[engine]
+        for name in engine.queues:
+            vacuum(self._db, name)
+
+
+def vacuum(db: Database, queue: str) -> None:
+    """Reclaim drained rows now: every read scans them, and autovacuum comes once a minute.
+
+    Giving pages back takes a brief exclusive lock, so only what a backlog has left is cut off.
+    """
+    name = f"{quote(db.namespace)}.{quote(queue)}"
+    with db.transaction():
+        is_swollen = db.value("relation_size", name) > SWOLLEN_BYTES
+    with db.explaining():
+        db.connection.execute(f"VACUUM (SKIP_LOCKED, TRUNCATE {is_swollen}) {name}".encode())

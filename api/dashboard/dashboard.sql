@@ -121,3 +121,7 @@ SELECT table_name, key, event_time, event, status, reason, count(*) OVER () AS a
 FROM (SELECT * FROM anomalies WHERE table_name = ANY($1) LIMIT $3) AS some_rows
 ORDER BY event_time DESC, event_id
 LIMIT $2;
+
+-- name: key_anomalies
+SELECT event_id, status, reason FROM anomalies WHERE table_name = $1 AND key = $2
+ORDER BY event_time DESC LIMIT 100;

@@ -18,9 +18,9 @@ def newest(db: Database, stream: Stream[Any]) -> dict[str, Any]:
     for letter in letters:
         if letter["payload"] is not None:
             letter["payload"] = letter["payload"].decode(errors="backslashreplace")
-    anomalies = as_dicts(db.run("shown_anomalies", list(stream.keyed), SHOWN, ANOMALIES_READ))
+    anomalies = as_dicts(db.run("shown_anomalies", stream.table_names, SHOWN, ANOMALIES_READ))
     for anomaly in anomalies:
-        anomaly["field"] = stream.keyed[anomaly["table_name"]].key.name
+        anomaly["field"] = stream.pipeline.tables[anomaly["table_name"]].key[0]
     return {
         "dead_letters": letters,
         "anomalies": anomalies,

@@ -94,9 +94,10 @@ def build(backend: Backend) -> APIRouter:
 
     @router.get("/dashboard/streams/{stream}/totals", dependencies=reads)
     async def table(stream: Named, table: str, measure: str) -> Response:
-        if table not in stream.totals or measure not in stream.totals[table].measures:
+        found = stream.pipeline.tables.get(table)
+        if not found or measure not in found.measures:
             raise HTTPException(404, "The stream has no such totals.")
-        return await panel(totals.leaders, stream, stream.totals[table], measure)
+        return await panel(totals.leaders, stream, found, measure)
 
     @router.get("/dashboard/streams/{stream}/rejects", dependencies=reads)
     async def rejected(stream: Named) -> Response:
@@ -154,9 +155,10 @@ def _outline(stream: Stream[Any]) -> dict[str, Any]:
     return {
         "name": stream.name,
         "keys": timeline.fields(stream),
-        "has_states": any(table.machine for table in stream.keyed.values()),
+        "has_states": any(table.has_anomalies for table in stream.reached),
         "totals": [
-            {"name": name, "measures": list(table.measures)}
-            for name, table in stream.totals.items()
+            {"name": table.name, "measures": list(table.measures)}
+            for table in stream.pipeline.tables.values()
+            if table.measures and table in stream.owned
         ],
     }

@@ -12,9 +12,9 @@ from inorder.postgres.statements import quote
 from inorder.schemas import Stream
 from inorder.schemas.columns import Kind
 from inorder.schemas.frames import dtype
-from inorder.schemas.keyed import KeyedTable
 from inorder.schemas.values import to_stored
-from inorder.sinks.timelines import refold
+from inorder.sinks.engines.contract import Transaction
+from inorder.sinks.tables import engines_of
 
 MOST = 100
 SEARCHED_PAGES = 4_096
@@ -24,7 +24,7 @@ _PARSERS: dict[Kind, Any] = {Kind.INTEGER: int, Kind.UUID: UUID}
 
 
 def indexed(stream: Stream[Any]) -> list[str]:
-    return [table.key.name for table in stream.keyed.values()]
+    return [key[0] for key in stream.pipeline.lookups(stream.history)]
 
 
 def fields(stream: Stream[Any]) -> list[str]:
@@ -65,17 +65,23 @@ def of_key(db: Database, stream: Stream[Any], field: str, text: str) -> dict[str
         )
     )
     found["more"], found["events"] = len(events) > MOST, events[:MOST][::-1]
-    tables = [table for table in stream.keyed.values() if table.key.name == field]
-    machine = next((table for table in tables if table.machine), None)
-    steps = _steps(db, stream, machine, key) if machine and not found["more"] else {}
+    tables = [
+        e for e in engines_of(db, stream) if e.table.unique == (field,) and e.table.is_quick_by_key
+    ]
+    keys = pl.DataFrame({field: pl.Series([key], dtype=dtype(column.kind))})
+    steps: dict[str, tuple[str | None, str | None]] = {}
+    for engine in reversed(tables):
+        steps |= {
+            id_: (status, None) for id_, status in engine.statuses(Transaction(db), keys).items()
+        }
+        steps |= {
+            id_: (status, why)
+            for id_, status, why in db.run("key_anomalies", engine.name, str(key))
+        }
     for event in found["events"]:
         event["values"] = dict(zip((c.name for c in shown), event["values"], strict=True))
         event["status"], event["anomaly"] = steps.get(event["id"], (None, None))
-    relations = {table.name: table.columns for table in tables} | {
-        name: table.columns
-        for name, table in stream.totals.items()
-        if [c.name for c in table.group] == [field] and table.strategy != "group-by"
-    }
+    relations = {engine.name: engine.columns for engine in tables}
     for name, columns in relations.items():
         kept = [c for c in columns.values() if c.name not in (field, "event_id")]
         values = db.value(
@@ -89,17 +95,3 @@ def of_key(db: Database, stream: Stream[Any], field: str, text: str) -> dict[str
         row = values and dict(zip((c.name for c in kept), values, strict=True))
         found["rows"].append({"table": name, "values": row})
     return found
-
-
-def _steps(
-    db: Database, stream: Stream[Any], table: KeyedTable, key: Any
-) -> dict[str, tuple[str | None, str | None]]:
-    """By event ID: the status after the event, and why it was not accepted."""
-    keys = pl.DataFrame({table.key.name: pl.Series([key], dtype=dtype(table.key.kind))})
-    return {
-        str(event_id): (status, reason)
-        for chunk in refold(db, stream, table, keys)
-        for event_id, status, reason in chunk.folded.lines.select(
-            "event_id", "_after", "_reason"
-        ).iter_rows()
-    }

@@ -144,6 +144,6 @@ def _stored(db: Database, stream: Stream[Any], period: timedelta) -> Stored:
         "stream_standing", stream.name, stream.table_names, MOST_COUNTED
     )
     ((*counts,),) = db.run("activity_counts", stream.name, period)
-    unrolled = min(MOST_COUNTED, sum(count_rows(db, name) for name in upkeep.queues(stream)))
+    unrolled = min(MOST_COUNTED, sum(count_rows(db, name) for name in upkeep.queues(db, stream)))
     notices = activity.notices(db, stream)
     return Stored(at, through, rate, Counts(*counts), dead_letters, anomalies, unrolled, notices)

@@ -32,12 +32,9 @@ def commit_order():
 
 def repair():
     """A key that gets a late event is not folded again from its history."""
-    from inorder.sinks.fold import Folded
-    from inorder.sinks.keyed import KeyedWriter
+    from inorder.sinks.engines.fold import FoldEngine
 
-    overtaken = Folded.overtaken.fget
-    Folded.overtaken = property(lambda folded: overtaken(folded).clear())
-    KeyedWriter._with_anomalies = lambda writer, since: since.to_series().clear()
+    FoldEngine._overtaken = lambda engine, firsts, before: firsts.clear()
 
 
 SABOTAGES = {sabotage.__name__: sabotage for sabotage in (duplicate_gate, commit_order, repair)}

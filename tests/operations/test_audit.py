@@ -65,7 +65,7 @@ def test_a_machines_rows_anomalies_and_totals_are_mended(make_direct, damage):
     direct.apply(stream, events)
     report = audit(direct.db, stream)
     assert report.differences == []
-    assert [(oddity.what, oddity.count) for oddity in report.oddities] == [
+    assert [(remark.what, remark.total) for remark in report.remarks] == [
         ("events were not accepted", 2)
     ]
     direct.query(damage)

@@ -10,7 +10,7 @@ from typing import Literal
 import pytest
 from pydantic import create_model
 
-from inorder.operations import migrate
+from inorder.operations import reshaping
 from inorder.operations.prune import prune
 from inorder.schemas import (
     Count,
@@ -128,15 +128,14 @@ def test_readers_grants_and_views_survive(direct):
 
 def test_readers_go_on_while_a_table_is_backfilled(direct, monkeypatch):
     staged, read = threading.Event(), threading.Event()
-    stage = migrate.stage_query
+    backfill = reshaping._backfill
 
-    def slow_stage(*arguments):
-        name = stage(*arguments)
+    def slow_backfill(*arguments):
+        backfill(*arguments)
         staged.set()
         assert read.wait(30)
-        return name
 
-    monkeypatch.setattr(migrate, "stage_query", slow_stage)
+    monkeypatch.setattr(reshaping, "_backfill", slow_backfill)
     changed = orders({"by_kind": Totals(by="coupon", columns=N)}, {"coupon": (str | None, None)})
     with ThreadPoolExecutor() as threads:
         migrating = threads.submit(direct.declare, changed)

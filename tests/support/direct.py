@@ -14,9 +14,12 @@ from inorder.processors import batches
 from inorder.processors.core import Fetch, Processor
 from inorder.processors.decode import Decoder
 from inorder.processors.records import Records
-from inorder.schemas import Tumbling
-from inorder.sinks import progress, registry, totals
+from inorder.schemas import Table, Tumbling
+from inorder.schemas.pipeline import Pipeline
+from inorder.sinks import progress, registry, tables
 from inorder.sinks.delivery import Delivery, deliver
+from inorder.sinks.engines import engines
+from inorder.sinks.engines.contract import Transaction
 from inorder.sinks.store import store
 from tests.support.pipeline import Tables, as_record
 
@@ -39,10 +42,12 @@ class Direct(Tables):
         self.db.close()
         self.drop()
 
-    def declare(self, *streams, accept_loss=False):
-        """Migrate to these declarations, and restart the processors with them."""
-        self.streams = {stream.name: stream for stream in streams}
-        migrate_database(self.db, self.streams, self._begin, accept_loss)
+    def declare(self, *declared, accept_loss=False, **options):
+        """Migrate to these streams and tables, and restart the processors with them."""
+        own = [each for each in declared if isinstance(each, Table)]
+        pipeline = Pipeline([each for each in declared if each not in own], own)
+        migrate_database(self.db, pipeline, self._begin, accept_loss, **options)
+        self.streams, streams = pipeline, pipeline.values()
         reorder = Tumbling(timedelta(seconds=5)), timedelta(seconds=1)
         self._processors = {
             s.name: Processor(
@@ -81,20 +86,26 @@ class Direct(Tables):
             self.flush()
 
     def roll_up(self):
-        with self.db.transaction():
-            for stream in self.streams.values():
-                for table in (table for table in stream.totals.values() if table.takes_deltas):
-                    assert totals.roll_up(self.db, table)
+        self.tick()
+
+    def tick(self, through=None):
+        """Do all the upkeep that there is, with timeouts up to `through` or else the watermarks."""
+        for name in self.streams.tables:
+            while self.db.transact(lambda name=name: tick(self.db, self.streams, name, through)):
+                pass
 
     def differences(self):
         return [d for stream in self.streams.values() for d in audit(self.db, stream).differences]
 
-    def _begin(self, stream):
+    def _begin(self, stream, is_new):
+        if not is_new:
+            return
         progress.set_offsets(self.db, stream.name, {0: progress.Offset("ordered", 0, 0)})
         starts = dict.fromkeys(range(PARTITIONS), progress.Position("source", 0, 0))
         progress.set_positions(self.db, stream.name, starts)
 
     def _step(self, stream, fetch):
+        stream = self.streams[stream.name]
         if outputs := list(self._processors[stream.name].step(fetch)):
             offsets = self.db.transact(lambda: progress.offsets(self.db, stream.name))
             numbered = enumerate(outputs, offsets[0].next_offset)
@@ -103,6 +114,12 @@ class Direct(Tables):
                 deliver(self.db, stream, deliveries, offsets, optimistic=True)
             except ClashError:
                 deliver(self.db, stream, deliveries, offsets, optimistic=False)
+
+
+def tick(db, pipeline, name, through=None):
+    """One turn of a table's upkeep, in the caller's transaction. Returns whether work is left."""
+    (engine,) = engines(db, pipeline, [pipeline.tables[name]])
+    return tables.tick(pipeline, engine, Transaction(db), through)
 
 
 def write(db, stream, events):

@@ -12,8 +12,7 @@ from inorder.operations.prune import prune
 from inorder.operations.rebuild import rebuild
 from inorder.postgres.database import Database
 from inorder.schemas import Count, Stream, Totals, bundled
-from inorder.sinks import totals
-from tests.support.direct import waiting, write, write_all
+from tests.support.direct import tick, waiting, write, write_all
 from tests.support.events import START, call
 from tests.support.machines import assert_machine, machine_stream, random_moves, random_steps, step
 from tests.support.pipeline import eventually
@@ -63,10 +62,10 @@ def test_no_sink_waits_for_another_on_a_counter(make_direct):
     direct.apply(stream, [call(0, "popular")])
     with direct.db.transaction(), Database(direct.settings, "sink") as other:
         write(direct.db, stream, [call(0, "popular")])
-        assert totals.roll_up(direct.db, stream.totals["friend_call_counts"])
+        assert not tick(direct.db, stream.pipeline, "friend_call_counts")
         with other.transaction():  # a wait would end in a lock timeout, which is not retried here
             write(other, stream, [call(0, "popular")])
-            assert not totals.roll_up(other, stream.totals["friend_call_counts"])
+            assert tick(other, stream.pipeline, "friend_call_counts")  # all is left to do
     assert direct.value("SELECT calls FROM friend_call_counts") == 3
 
 
@@ -101,7 +100,7 @@ def test_a_view_equals_its_history_in_every_statement(make_direct, strategy):
     def maintain():
         with Database(direct.settings) as db:
             while not all(done.done() for done in sinks):
-                db.transact(lambda: totals.roll_up(db, stream.totals["counts"]))
+                db.transact(lambda: tick(db, stream.pipeline, "counts"))
                 rebuild(db, stream, "counts")
 
     with ThreadPoolExecutor() as threads, direct.connect(autocommit=True) as reader:

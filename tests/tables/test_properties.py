@@ -29,10 +29,10 @@ from inorder.schemas import (
     Tumbling,
     bundled,
 )
-from inorder.sinks import keyed, totals
 from inorder.sinks.changes import follow
+from inorder.sinks.engines import folding, newest, strategies
 from tests.support import oracle
-from tests.support.direct import PARTITIONS, Direct
+from tests.support.direct import PARTITIONS, Direct, tick
 from tests.support.events import START, call, event, traffic
 from tests.support.machines import (
     Step,
@@ -52,7 +52,7 @@ MS = timedelta(milliseconds=1)
 def _small_is_large(monkeypatch):
     """So that a few events take the paths of many."""
     monkeypatch.setattr(packing, "WORTH_AGGREGATING", 3)
-    monkeypatch.setattr(keyed, "MANY_ROWS", 3)
+    monkeypatch.setattr(newest, "MANY_ROWS", 3)
     monkeypatch.setattr(reorder, "BURST", 3)
 
 
@@ -92,7 +92,7 @@ def test_bundled_streams(services, seed, count, span):
 def test_random_machines_through_repair_prune_and_forget(
     services, monkeypatch, seed, count, span, feed
 ):
-    monkeypatch.setattr(keyed, "CHECKPOINT_EVERY", 2)
+    monkeypatch.setattr(folding, "CHECKPOINT_EVERY", 2)
     monkeypatch.setattr(transfer, "CHUNK_ROWS", 7)
     rng = random.Random(seed)
     moves, events = random_moves(rng), random_steps(rng, count, span)
@@ -229,15 +229,13 @@ def test_local_days_have_23_and_25_hours(make_direct):
 
 
 def test_long_hopping_windows_are_rolled_up_a_few_groups_at_a_time(make_direct, monkeypatch):
-    monkeypatch.setattr(totals, "TURN_ROWS", 120)
+    monkeypatch.setattr(strategies, "TURN_ROWS", 120)
     window = Hopping(timedelta(hours=1), timedelta(minutes=1))
     hours = Totals(by="friend", window=window, columns={"calls": Count()})
     direct = make_direct(stream := Stream("calls", bundled.FriendCall, tables={"hours": hours}))
     direct.apply(stream, *([call(second, f"f{n}") for n in range(5)] for second in (0, 1, 60)))
     before, turns = direct.query("SELECT * FROM hours ORDER BY 1, 2"), 1
-    while not direct.db.transact(
-        lambda: totals.roll_up(direct.db, stream.totals["hours"], in_turns=True)
-    ):
+    while not direct.db.transact(lambda: not tick(direct.db, stream.pipeline, "hours")):
         assert direct.query("SELECT * FROM hours ORDER BY 1, 2") == before
         turns += 1
     assert turns == 3

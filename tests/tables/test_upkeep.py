@@ -3,7 +3,7 @@
 from types import SimpleNamespace
 
 from inorder.schemas.bundled import friend_calls
-from inorder.sinks import totals, upkeep
+from inorder.sinks import upkeep
 from tests.support.direct import write_all
 from tests.support.events import call
 from tests.support.pipeline import eventually
@@ -40,10 +40,11 @@ def test_roll_ups_resume_once_the_backlog_is_gone(make_direct, monkeypatch):
 
 def test_the_pages_that_a_backlog_left_are_given_back(make_direct):
     direct = make_direct(friend_calls)
-    table = friend_calls.totals["friend_call_counts"]
     size = "SELECT pg_relation_size('_friend_call_counts_deltas')"
     direct.apply(friend_calls, [call(0, f"{n:0900}") for n in range(1500)])
     direct.roll_up()
-    assert direct.value(size) > totals.SWOLLEN_BYTES
+    assert direct.value(size) > upkeep.SWOLLEN_BYTES
     # Other tests' snapshots can keep the drained rows for a while.
-    eventually(lambda: totals.vacuum(direct.db, table) or direct.value(size) == 0)
+    eventually(
+        lambda: upkeep.vacuum(direct.db, "_friend_call_counts_deltas") or direct.value(size) == 0
+    )

@@ -76,7 +76,7 @@ class Bare(BaseModel):
         (lambda: declare(Totals(by="kind", columns={"kind": Count()})), "two columns are called"),
         (lambda: declare(Totals(where={"kind": "piad"}, columns=N)), "did you mean 'paid'"),
         (lambda: declare(Totals(where={"note": 3}, columns=N)), "give a value of type text"),
-        (lambda: declare(Totals(over="z", columns=N)), "no State or Latest table"),
+        (lambda: declare(Totals(over="z", columns=N)), "no history or table of this stream"),
         (lambda: declare(Totals(over="s", by="note", columns=N)), "'note', which is no field"),
         (lambda: declare(Totals(over="s", columns={"x": Min("amount")})), "cannot be taken back"),
         (lambda: declare(Totals(columns=N, strategy="delta")), "did you mean 'deltas'"),

@@ -7,9 +7,11 @@ from pydantic import TypeAdapter
 
 from inorder.schemas.columns import Column, Columns, Kind, find, suggest
 from inorder.schemas.errors import DeclarationError
-from inorder.schemas.tables import Where
+from inorder.schemas.sql import literal, quote
 from inorder.schemas.values import to_stored
 
+Where = Mapping[str, Any]
+"""For each field, the value it must have, or a list of values of which it must have one."""
 Filter = Mapping[str, tuple[Any, ...]]
 """For each column, the stored values that pass. None stands for null."""
 
@@ -22,6 +24,10 @@ COMPARABLE: Mapping[Kind, type] = {
 
 
 def build_filter(columns: Columns, where: Where) -> Filter:
+    if not isinstance(where, Mapping):
+        raise DeclarationError(
+            f'where is {type(where).__name__}; give a mapping, such as {{"kind": "paid"}}.'
+        )
     passing = {}
     for name, wanted in where.items():
         column = find(columns, name, "where", COMPARABLE)
@@ -30,6 +36,16 @@ def build_filter(columns: Columns, where: Where) -> Filter:
             raise DeclarationError(f"where gives no value for {name!r}, so nothing would match.")
         passing[name] = tuple(sorted({constant(column, v, "where") for v in values}, key=repr))
     return passing
+
+
+def condition(where: Filter) -> str:
+    """The filter in SQL."""
+
+    def passes(name: str, value: Any) -> str:
+        return f"{quote(name)} IS NULL" if value is None else f"{quote(name)} = {literal(value)}"
+
+    tests = (" OR ".join(passes(name, value) for value in values) for name, values in where.items())
+    return " AND ".join(f"({test})" for test in tests) or "true"
 
 
 def constant(column: Column, value: Any, role: str) -> Any:

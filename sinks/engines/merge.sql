@@ -34,15 +34,15 @@ DELETE FROM {relation} WHERE ctid = ANY($1::tid[]);
 WITH _drained AS (DELETE FROM {deltas})
 INSERT INTO {summary} ({columns}) SELECT * FROM ({totals}) AS totals WHERE _size <> 0;
 
--- name: keep_by_trigger
-CREATE OR REPLACE FUNCTION {function}() RETURNS trigger
-LANGUAGE plpgsql SET search_path FROM CURRENT AS {body};
-CREATE OR REPLACE TRIGGER {function} AFTER INSERT ON {history}
-REFERENCING NEW TABLE AS _inserted FOR EACH STATEMENT EXECUTE FUNCTION {function}();
-
 -- name: trigger_body
 BEGIN
     PERFORM pg_advisory_xact_lock_shared(hashtextextended({lock}, 0));
     {add_inserted};
     RETURN NULL;
 END;
+
+-- name: prune_windows
+DELETE FROM {relation} WHERE window_end <= $1;
+
+-- name: erase_rows
+DELETE FROM {relation} WHERE {field} = ANY($1::text[]::{kind}[]);
