@@ -129,7 +129,7 @@ class StoredTable:
     def _never_null(self, db: Database, staged: str) -> list[str]:
         if self.required is None:
             return list(self.primary)
-        names = [column.name for column in self.columns if not column.optional]
+        names = [c.name for c in self.columns if not (c.optional or c.name.startswith("_"))]
         for source in (staged, *self.required):
             has = {c.name for c in db.execute(f"SELECT * FROM {source} LIMIT 0").description or ()}
             if asked := [name for name in names if name in has and name not in self.primary]:

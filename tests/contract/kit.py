@@ -114,7 +114,7 @@ def _load(connection, events, horizon):
     text = 'text COLLATE "C"'
     shapes = {
         "moves": f"{common}, key bigint, part {text}, kind {text}, tag {text}, "
-"amount numeric, items jsonb",
+        "amount numeric, items jsonb",
         "pays": f"{common}, ref bigint, paid bigint",
     }
     for name, shape in shapes.items():

@@ -231,7 +231,6 @@ def test_what_the_released_version_stored_is_whole_after_an_upgrade(make_pipelin
 
 
 @pytest.mark.real_kafka
-@pytest.mark.xfail(reason="A kept field is still erased by an event that lacks it")
 def test_an_upgrade_brings_back_kept_fields_and_settles_ties(make_pipeline, released_path):
     pipeline = make_pipeline(streams=str(HERE / "streams.py"))
     story = Story(pipeline)

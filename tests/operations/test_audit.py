@@ -69,7 +69,8 @@ def test_a_machines_rows_anomalies_and_totals_are_mended(make_direct, damage):
         ("events were not accepted", 2)
     ]
     direct.query(damage)
-    assert [difference.table for difference in direct.differences()] == ["states"]
+    found = [difference.table for difference in direct.differences()]
+    assert found == (["states", "by_status"] if "states" in damage else ["states"])
     rebuild(direct.db, stream, "states")
     assert_machine(lambda name: direct.query(f"TABLE {name}"), moves, events)
 

@@ -26,6 +26,7 @@ from inorder.schemas import (
 )
 from inorder.sinks.registry import OutdatedError
 from tests.support.direct import write_all
+from tests.support.direct import write_all
 from tests.support.events import START, event
 from tests.support.pipeline import eventually
 
@@ -155,7 +156,7 @@ def test_readers_go_on_while_a_table_is_backfilled(direct, monkeypatch):
         (orders(fields={"amount": int}), "stored as numeric and cannot become bigint", False),
         (
             orders(fields={"coupon": str}),
-            "past events have no coupon; make the field optional",
+            "past events have no coupon; make it optional or give it a default",
             False,
         ),
         (orders(topic="elsewhere"), "its topic cannot change", False),
@@ -188,7 +189,7 @@ def test_a_sink_under_an_old_declaration_writes_nothing(direct):
     old = direct.streams["orders"]
     direct.declare(orders({"all": Totals(columns=N)}))
     with pytest.raises(OutdatedError, match="run `inorder migrate`"):
-        direct.apply(old, [b"bad", order(5, "c", "placed")])
+        write_all(direct.settings, old, [[b"bad", order(5, "c", "placed")]])
     assert direct.value("SELECT count(*) FROM orders_history") == 3
 
 

@@ -51,7 +51,6 @@ MS = timedelta(milliseconds=1)
 @pytest.fixture(autouse=True)
 def _small_is_large(monkeypatch):
     """So that a few events take the paths of many."""
-    monkeypatch.setattr(packing, "WORTH_AGGREGATING", 3)
     monkeypatch.setattr(newest, "MANY_ROWS", 3)
     monkeypatch.setattr(reorder, "BURST", 3)
 
