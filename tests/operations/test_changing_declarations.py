@@ -26,7 +26,6 @@ from inorder.schemas import (
 )
 from inorder.sinks.registry import OutdatedError
 from tests.support.direct import write_all
-from tests.support.direct import write_all
 from tests.support.events import START, event
 from tests.support.pipeline import eventually
 

@@ -9,8 +9,8 @@ _ids = random.Random(0)
 
 
 def event(seconds=0, **fields):
-    """An event `seconds` after `START`, with a random ID."""
-    event_id = uuid.UUID(int=_ids.getrandbits(128), version=4)
+    """An event `seconds` after `START`, with a random UUIDv7, so that its ID breaks ties."""
+    event_id = uuid.UUID(int=uuid.UUID(int=_ids.getrandbits(128), version=4).int | 7 << 76)
     time = START + timedelta(seconds=seconds)
     return {"event_id": str(event_id), "event_time": time.isoformat(), **fields}
 

@@ -63,10 +63,11 @@ def run_machine(moves, events):
     """Each key's (status, event ID, amount, group), and the IDs of the events not accepted."""
     rows, refused = {}, set()
     for e in sorted(oracle.in_order(events), key=lambda e: (e["event_time"], e["sequence"])):
-        status, _, amount, _ = rows.get(e["key"], ("new", None, None, None))
+        status, _, amount, group = rows.get(e["key"], ("new", None, None, None))
         then, otherwise = moves[status].get(e["kind"], (None, None))
         if to := then if amount is None or Decimal(e["amount"]) >= amount else otherwise:
-            rows[e["key"]] = to, e["event_id"], Decimal(e["amount"]), e["group"]
+            group = group if e["group"] is None else e["group"]
+            rows[e["key"]] = to, e["event_id"], Decimal(e["amount"]), group
         else:
             refused.add(e["event_id"])
     return rows, refused

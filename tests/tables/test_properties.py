@@ -15,7 +15,6 @@ from hypothesis import strategies as st
 from inorder.operations.forget import forget
 from inorder.operations.prune import prune
 from inorder.postgres import transfer
-from inorder.processors import packing, reorder
 from inorder.schemas import (
     Count,
     Event,
@@ -52,7 +51,6 @@ MS = timedelta(milliseconds=1)
 def _small_is_large(monkeypatch):
     """So that a few events take the paths of many."""
     monkeypatch.setattr(newest, "MANY_ROWS", 3)
-    monkeypatch.setattr(reorder, "BURST", 3)
 
 
 def scatter(rng, direct, stream, events):
