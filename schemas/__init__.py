@@ -2,7 +2,8 @@
 
 from inorder.schemas.errors import DeclarationError, InorderError, InvalidEventError
 from inorder.schemas.event import Event, Identifier
-from inorder.schemas.formats import Avro, JsonSchema, Protobuf
+from inorder.schemas.formats import Avro, CloudEvents, Debezium, JsonSchema, Protobuf
+from inorder.schemas.markers import Attribute, Epoch, Header, Was
 from inorder.schemas.settings import Settings
 from inorder.schemas.source import FirstOf, Record
 from inorder.schemas.stream import Stream, replay
@@ -18,12 +19,17 @@ from inorder.schemas.windows import Hopping, Tumbling
 
 __all__ = [
     "After",
+    "Attribute",
     "Avro",
+    "CloudEvents",
     "Count",
+    "Debezium",
     "DeclarationError",
+    "Epoch",
     "Event",
     "FirstOf",
     "Fold",
+    "Header",
     "Hopping",
     "Identifier",
     "If",
@@ -45,5 +51,6 @@ __all__ = [
     "Timeout",
     "Totals",
     "Tumbling",
+    "Was",
     "replay",
 ]

@@ -17,22 +17,6 @@ WHERE given.received_at <= (
     WHERE (forgotten.stream, forgotten.field, forgotten.digest) = ($1, $2, _digest(given.{field}::text))
 );
 
--- name: add_dead_letters
-INSERT INTO dead_letters
-    (stream, topic, topic_id, kind, received_at, partition, kafka_offset, reason, payload)
-SELECT $1, $2, $3, $4, received_at, kafka_partition, kafka_offset, reason, payload
-FROM {given}
-WHERE NOT EXISTS (
-    SELECT FROM _forgotten
-    WHERE stream = $1 AND field = '_place' AND digest = _place($3, kafka_partition, kafka_offset)
-    OFFSET 0
-)
-ON CONFLICT DO NOTHING;
-
--- name: extend_dead_letter
-UPDATE dead_letters SET payload = payload || $5
-WHERE (stream, topic_id, partition, kafka_offset) = ($1, $2, $3, $4) AND length(payload) = $6;
-
 -- name: dismiss_dead_letters
 -- Their places are remembered, so that a replay does not store them again.
 WITH _dismissed AS (DELETE FROM dead_letters WHERE id = ANY($1) RETURNING *)

@@ -44,7 +44,6 @@ def item(id, price, note="n"):
     return {"id": id, "price": price, "note": note}
 
 
-@pytest.mark.xfail(reason="Latest does not drop deleted keys yet")
 def test_latest_equals_the_table_after_a_snapshot_updates_a_delete_and_a_repeat():
     changes = [
         *(change("r", 500, item(n, 10 * n)) for n in (1, 2, 3)),
@@ -148,7 +147,6 @@ def test_without_a_schema_the_model_says_it_and_what_is_unclear_is_refused():
 
 @pytest.mark.skipif(not CAPTURES.exists(), reason="the captures are not part of the repository")
 @pytest.mark.parametrize("capture", ["mysql-plain", "postgres-schema"])
-@pytest.mark.xfail(reason="Latest does not drop deleted keys yet")
 def test_captures_of_real_connectors(capture):
     class Product(BaseModel):
         id: int
