@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from inorder.schemas.columns import find, suggest
 from inorder.schemas.errors import DeclarationError
-from inorder.schemas.names import check_distinct
+from inorder.schemas.names import check_distinct, check_name
 from inorder.schemas.tables.base import (
     BaseTable,
     Declaration,
@@ -153,7 +153,9 @@ class _Builder:
         for column in (column for index in indexes for column in index):
             if table.columns is not None:
                 find(table.columns, column, "indexes")
-        return replace(table, indexes=indexes)
+        if declaration.was is not None:
+            check_name(declaration.was, "former table")
+        return replace(table, indexes=indexes, was=declaration.was)
 
 
 @dataclass(frozen=True)

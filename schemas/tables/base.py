@@ -75,6 +75,7 @@ class BaseTable(ABC):
     indexes: tuple[tuple[str, ...], ...] = ()
     window: Window | None = None
     feed: bool = False
+    was: str | None = None
     read_by: tuple[tuple[str, ...], ...] = ()
     """For each table kept from this one, the columns by which that looks rows up, if any."""
 
@@ -130,6 +131,11 @@ class BaseTable(ABC):
         return self.lookups
 
     @property
+    def needs_sql(self) -> bool:
+        """Whether only PostgreSQL can work out its rows, even for `replay`."""
+        return False
+
+    @property
     def is_aggregated(self) -> bool:
         """Whether processors work out what each batch adds to it."""
         return False
@@ -167,6 +173,8 @@ class Declaration(ABC):
     _: KW_ONLY
     indexes: Sequence[Fields] = ()
     """Further indexes, each a column's name or a list of names."""
+    was: str | None = None
+    """The table's former name, if `migrate` is to rename it."""
 
     @abstractmethod
     def build(self, name: str, inputs: Inputs) -> BaseTable:

@@ -155,6 +155,9 @@ class Engine(ABC, Generic[T]):
         """The table's, with whatever else decides its relations. A change rebuilds it."""
         return self.table.description
 
+    def check(self, db: Database) -> None:
+        """Raise `DeclarationError` for what only PostgreSQL can find. `migrate` calls it."""
+
     @abstractmethod
     def relations(self) -> list[Relation]:
         """What `migrate` creates, in this order."""
