@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 from confluent_kafka import Consumer, KafkaError, KafkaException, Producer
 from confluent_kafka.admin import AdminClient
 
+from inorder.broker.oauth import Tokens
 from inorder.schemas.errors import InorderError, UnreachableError
 from inorder.schemas.settings import Settings
 
@@ -177,6 +178,7 @@ class Cluster:
     def _create(
         self, make: Callable[[dict[str, Any]], Client], tuning: Properties, required: Properties
     ) -> Client:
+        tokens = Tokens(self.settings.oauth_callback) if self.settings.oauth_callback else None
         properties = {
             "client.id": "inorder",
             "reconnect.backoff.max.ms": 1000,
@@ -187,17 +189,21 @@ class Cluster:
             "enable.metrics.push": False,
             "log_level": 0,  # errors reach `note`
             **tuning,
+            **(tokens.properties if tokens else {}),
             **self.settings.kafka_properties,
             **required,
             "bootstrap.servers": self.settings.kafka,
             "error_cb": self.note,
         }
         try:
-            return make(properties)
+            client = make(properties)
         except KafkaException as error:
             raise InorderError(
                 f"An INORDER_KAFKA_* setting is wrong: {_brief(error.args[0])}."
             ) from None
+        if tokens and tokens.failure:
+            raise InorderError(tokens.failure)
+        return client
 
 
 def _is_refusal(error: KafkaError) -> bool:

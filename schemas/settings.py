@@ -5,6 +5,7 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from datetime import timedelta
+from functools import partial
 from pathlib import Path
 from typing import Self
 
@@ -14,8 +15,9 @@ from inorder.schemas.errors import InorderError
 from inorder.schemas.windows import Hopping, Tumbling, Window, check_reorder
 
 LOCAL_STACK_SETTINGS = Path(".inorder/env")
-_KAFKA_PROPERTY = "INORDER_KAFKA_"
+_SERVICES = "INORDER_KAFKA", "INORDER_DATABASE"
 _UNITS = {"ms": "milliseconds", "s": "seconds", "m": "minutes", "h": "hours", "d": "days"}
+_read = partial(dotenv_values, interpolate=False)
 
 
 def parse_duration(text: str, name: str) -> timedelta:
@@ -33,6 +35,8 @@ class Settings:
     kafka: str = ""
     database: str = field(default="", repr=False)
     schema_registry: str = field(default="", repr=False)
+    oauth_callback: str = ""
+    """`module:function`, which gives Kafka's clients their OAuth tokens."""
     streams: str = ""
     namespace: str = "inorder"
     window: timedelta = timedelta(seconds=5)
@@ -60,36 +64,20 @@ class Settings:
         Where none of them names a service, a stack started here by `inorder up` is used.
         """
         given = {f"INORDER_{name.upper()}": value for name, value in flags.items()}
-        layers = (dotenv_values(".env", interpolate=False), os.environ, given)
-        values = {name: value for layer in layers for name, value in layer.items() if value}
-        if not values.keys() & {"INORDER_KAFKA", "INORDER_DATABASE"}:
-            local = dotenv_values(LOCAL_STACK_SETTINGS, interpolate=False)
-            values = {name: value for name, value in local.items() if value} | values
-        return cls.from_variables(values)
+        layers: list[Mapping[str, str | None]] = [given, os.environ, _read(Path(".env"))]
+        if not any(layer.get(name) for layer in layers for name in _SERVICES):
+            layers.append(_read(LOCAL_STACK_SETTINGS))
+        return cls.from_variables(*layers)
 
     @classmethod
-    def from_variables(cls, values: Mapping[str, str]) -> Self:
-        """`INORDER_KAFKA_SASL_USERNAME` sets librdkafka's `sasl.username`, and so on."""
+    def from_variables(cls, *layers: Mapping[str, str | None]) -> Self:
+        """From mappings such as `os.environ`. An earlier one wins."""
+        from inorder.schemas.environment import Environment
 
-        def duration(name: str) -> timedelta | None:
-            return parse_duration(values[name], name) if name in values else None
-
-        window, grace = duration("INORDER_WINDOW"), duration("INORDER_GRACE")
-        return cls(
-            kafka=values.get("INORDER_KAFKA", ""),
-            database=values.get("INORDER_DATABASE", ""),
-            schema_registry=values.get("INORDER_SCHEMA_REGISTRY", ""),
-            streams=values.get("INORDER_STREAMS", ""),
-            namespace=values.get("INORDER_NAMESPACE", cls.namespace),
-            window=cls.window if window is None else window,
-            hop=duration("INORDER_HOP"),
-            grace=cls.grace if grace is None else grace,
-            kafka_properties={
-                name.removeprefix(_KAFKA_PROPERTY).lower().replace("_", "."): value
-                for name, value in values.items()
-                if name.startswith(_KAFKA_PROPERTY)
-            },
-        )
+        values = Environment(*layers).model_dump(exclude_defaults=True)
+        for name in values.keys() & {"window", "hop", "grace"}:
+            values[name] = parse_duration(values[name], f"INORDER_{name.upper()}")
+        return cls(kafka_properties=values.pop("properties", {}), **values)
 
     def variables(self) -> dict[str, str]:
         """The environment variables that give a child process these settings."""
@@ -97,12 +85,13 @@ class Settings:
             "INORDER_KAFKA": self.kafka,
             "INORDER_DATABASE": self.database,
             "INORDER_SCHEMA_REGISTRY": self.schema_registry,
+            "INORDER_OAUTH_CALLBACK": self.oauth_callback,
             "INORDER_STREAMS": self.streams,
             "INORDER_NAMESPACE": self.namespace,
             "INORDER_WINDOW": f"{self.window.total_seconds()}s",
             "INORDER_HOP": f"{self.hop.total_seconds()}s" if self.hop else "",
             "INORDER_GRACE": f"{self.grace.total_seconds()}s",
         } | {
-            _KAFKA_PROPERTY + name.upper().replace(".", "_"): value
+            "INORDER_KAFKA_" + name.upper().replace(".", "_"): value
             for name, value in self.kafka_properties.items()
         }

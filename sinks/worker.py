@@ -7,7 +7,6 @@ import logging
 import random
 import threading
 import time
-from concurrent import futures
 from contextlib import suppress
 
 from inorder.broker.clients import Cluster
@@ -39,7 +38,7 @@ CLASHING_S = 8
 """Transactions often clash for a moment. After this long, it is a problem."""
 LONGEST_PAUSE_S = 3
 CONFIRM_S = 3
-UPKEEP_ENDS_WITHIN_S = 2
+UPKEEP_S, UPKEEP_RETRY_S, UPKEEP_ENDS_WITHIN_S = 0.25, 2, 2
 
 _TUNING = {"fetch.max.bytes": 8 << 20, "queued.max.messages.kbytes": 16 << 10}
 _CONFIRMING = Task(EVERY_STREAM, "waiting for PostgreSQL")
@@ -65,14 +64,15 @@ class Sink:
         streams = list(load_streams(settings.streams).values())
         require_any(streams, lambda stream: db.transact(lambda: registry.check(db, stream)))
         self._db, self._health = db, health
-        self._upkeep = Upkeep(Database(settings, "sink"))
+        self._upkeep_db = Database(settings, "sink")
+        self._upkeeps = {stream.name: Upkeep(self._upkeep_db) for stream in streams}
         names = [stream.ordered_topic(settings.namespace) for stream in streams]
         self._watchdog = Watchdog(Topics(Cluster(settings)), health, names)
         require_any(names, self._watchdog.find)
         self._reader = GroupReader(Cluster(settings), sink_group(settings.namespace), _TUNING)
         self._reader.subscribe(names)
         self._intakes = {
-            name: Intake(stream, db, self._reader, self._watchdog, self._upkeep)
+            name: Intake(stream, db, self._reader, self._watchdog, self._upkeeps[stream.name])
             for name, stream in zip(names, streams, strict=True)
         }
         self._retry_at = dict.fromkeys(names, 0.0)
@@ -82,17 +82,32 @@ class Sink:
 
     def run(self, stop: threading.Event) -> None:
         done = threading.Event()
-        upkeep = futures.ThreadPoolExecutor(1, "upkeep").submit(self._upkeep.keep_running, done)
+        upkeep = threading.Thread(target=self._keep_up, args=[done], daemon=True)
+        upkeep.start()
         try:
             with self._watchdog.running(self._report):
-                while not (stop.is_set() or upkeep.done()):
+                while not stop.is_set():
                     self._step()
         finally:
             done.set()
             self._reader.close()
-            futures.wait([upkeep], UPKEEP_ENDS_WITHIN_S)  # a stuck one must not hold up the exit
-        if upkeep.done():
-            upkeep.result()
+            upkeep.join(UPKEEP_ENDS_WITHIN_S)  # a stuck one must not hold up the exit
+
+    def _keep_up(self, done: threading.Event) -> None:
+        """Roll-ups and the like have a thread and a connection, so that batches never wait."""
+        retry_at = {Task(name, "rolling up its tables"): 0.0 for name in self._upkeeps}
+        with self._upkeep_db:
+            while not done.wait(UPKEEP_S):
+                for task in retry_at:
+                    if (began := time.monotonic()) < retry_at[task]:
+                        continue
+                    try:
+                        with self._health.attempt(task):
+                            self._upkeeps[task.stream].run()
+                    except FAILURES as error:
+                        took_s = time.monotonic() - began
+                        self._fail(self._upkeep_db, task, error, took_s)
+                        retry_at[task] = time.monotonic() + max(UPKEEP_RETRY_S, took_s)
 
     def _report(self, problems_of: ProblemsOf) -> None:
         reports = {name: Report(problems_of(i.stream.name)) for name, i in self._intakes.items()}
@@ -143,20 +158,20 @@ class Sink:
             intake.reset()
         elif sum(each.size for each in self._intakes.values()) > MAX_HELD_BYTES:
             intake.reset()
-        is_clash = isinstance(error, ClashError)
-        if is_clash and took_s > 1:
-            error = self._with_lock_holders(error)
-        failing_s = self._health.fail(task, error, CLASHING_S if is_clash else 0)
-        pause = min(failing_s / 4 + (0 if is_clash else 0.25), LONGEST_PAUSE_S)
+        failing_s = self._fail(self._db, task, error, took_s)
+        pause = min(failing_s / 4 + (0 if isinstance(error, ClashError) else 0.25), LONGEST_PAUSE_S)
         if failing_s > CLASHING_S and not isinstance(error, UnreachableError):
             pause = max(pause, 2 * took_s)  # leaves most of the time to the other streams
         self._retry_at[intake.name] = time.monotonic() + pause * random.uniform(0.5, 1)
 
-    def _with_lock_holders(self, clash: BaseException) -> BaseException:
+    def _fail(self, db: Database, task: Task, error: BaseException, took_s: float) -> float:
+        """Report a failure, and who was in the way. Returns how long the task has been failing."""
+        if not isinstance(error, ClashError):
+            return self._health.fail(task, error)
         with suppress(InorderError):
-            if holders := self._db.lock_holders():
-                return ClashError(f"{clash} Locks are held by {' and '.join(holders)}.")
-        return clash
+            if took_s > 1 and (holders := db.lock_holders()):
+                error = ClashError(f"{error} Locks are held by {' and '.join(holders)}.")
+        return self._health.fail(task, error, CLASHING_S)
 
     def _set_outdated(self, names: set[str]) -> None:
         if names != self._outdated:
@@ -172,7 +187,7 @@ class Sink:
                 with self._db.transaction():
                     stored = progress.all_offsets(self._db)
         except InorderError as error:
-            self._health.fail(_CONFIRMING, error, CLASHING_S * isinstance(error, ClashError))
+            self._fail(self._db, _CONFIRMING, error, 0)
         else:
             for intake in self._intakes.values():
                 name, offsets = intake.stream.name, intake.offsets

@@ -215,14 +215,13 @@ class Pipeline(Tables):
             0
         ]
 
-    def wait(self, timeout=60):
-        """Fails at once if a worker has ended, or has met what looks like a bug."""
+    def wait(self, timeout=60, *, refusals=False):
+        """Fails at once if a worker ends or meets a bug, such as unforeseen `refusals` of SQL."""
         for _ in backlogs(self.settings, timeout):
             if self.failures:
                 raise self.failures[0]
-            assert not [
-                p for p in self.problems() if "Unexpected" in p or "refused a statement" in p
-            ]
+            assert "Unexpected" not in (problems := " ".join(self.problems()))
+            assert refusals or "refused a statement" not in problems, problems
 
     def drain(self):
         """Run workers until all that is published has been applied."""

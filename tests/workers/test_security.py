@@ -1,7 +1,10 @@
 """TLS, SASL and the least rights in Kafka, on a real listener with an authorizer."""
 
+import base64
+import json
 import secrets
 import subprocess
+import time
 from dataclasses import replace
 
 import pytest
@@ -53,7 +56,9 @@ def services(tmp_path_factory, certificate):
             "ssl.keystore.type": "PEM",
             "ssl.keystore.key": certificate.with_name("key.pem").read_text(),
             "ssl.keystore.certificate.chain": certificate.read_text(),
-            "sasl.enabled.mechanisms": ",".join(["PLAIN", *SCRAM]),
+            "sasl.enabled.mechanisms": ",".join(["PLAIN", "OAUTHBEARER", *SCRAM]),
+            jaas("oauthbearer"): f"{modules}.oauthbearer.OAuthBearerLoginModule required "
+            'unsecuredLoginStringClaim_sub="broker";',
             jaas("plain"): f'{modules}.plain.PlainLoginModule required user_root="{PASSWORD}" '
             f'user_app="{PASSWORD}";',
             **{jaas(name.lower()): f"{modules}.scram.ScramLoginModule required;" for name in SCRAM},
@@ -103,6 +108,29 @@ def test_every_client_signs_in_over_tls_and_other_properties_pass_through(secure
         send_and_apply(pipeline)
         (member,) = admin.describe_consumer_groups([group])[group].result().members
     assert member.client_id.startswith("passed-through")
+
+
+def unsigned_token(_):
+    """What the broker's validator for development accepts."""
+    now = int(time.time())
+    parts = {"alg": "none"}, {"sub": "root", "iat": now, "exp": now + 600}
+    encoded = (base64.urlsafe_b64encode(json.dumps(part).encode()).decode() for part in parts)
+    return ".".join([*encoded, ""]).replace("=", ""), now + 600
+
+
+def no_token(_):
+    raise RuntimeError("no credentials")
+
+
+def test_every_client_signs_in_with_tokens_from_an_oauth_callback(secure, certificate):
+    pipeline, trusting = secure(), {"ssl.ca.location": str(certificate)}
+    pipeline.settings = replace(pipeline.settings, kafka_properties=trusting)
+    for name, words in [("no_token", "no credentials"), ("absent", "cannot be imported")]:
+        with pytest.raises(InorderError, match=words):
+            migrate(replace(pipeline.settings, oauth_callback=f"{__name__}:{name}"))
+    pipeline.settings = replace(pipeline.settings, oauth_callback=f"{__name__}:unsigned_token")
+    with pipeline.migrate().running():
+        send_and_apply(pipeline)
 
 
 def test_the_least_rights_suffice_and_no_command_shows_a_secret(services, secure):
