@@ -57,7 +57,7 @@ def find_overlap(settings: Settings, stream: Stream[Any], staged: Staged) -> Ove
     earlier = earlier.join(timed, "event_id", "anti")
     untimed = _pairs(rows.filter("stamped"), earlier, ["content"])
     others = rows.filter(~pl.col("stamped")).join(timed, "place", "anti")
-    changed = _pairs(others.drop_nulls("key"), earlier, ["key", "event_time"])
+    changed = _pairs(others, earlier, ["key", "event_time"])
     return Overlap(pl.concat([timed["place"], untimed["place"]]), sorted(changed["event_id"]))
 
 
@@ -100,22 +100,13 @@ def _from_files(
 
 def _digests(stream: Stream[Any], events: pl.DataFrame, *kept: str) -> pl.DataFrame:
     fields = [c for c in stream.columns.values() if c.name not in ("event_id", "event_time")]
-    keys = [pl.col(name) for name in stream.key_fields]
-    return events.select(
-        "event_id",
-        "event_time",
-        *kept,
-        content=_digest(map(_comparable, fields)),
-        key=pl.when(pl.any_horizontal(False, *(key.is_not_null() for key in keys))).then(
-            _digest(keys)
-        ),
-    )
+    content, key = _digest(map(_comparable, fields)), _digest(map(pl.col, stream.key_fields))
+    return events.select("event_id", "event_time", *kept, content=content, key=key)
 
 
 def _digest(values: Iterable[pl.Expr]) -> pl.Expr:
-    return pl.struct(
-        pl.col("event_id").is_null(), *(v.alias(str(n)) for n, v in enumerate(values))
-    ).hash()
+    named = (value.alias(str(number)) for number, value in enumerate(values))
+    return pl.struct(pl.col("event_id").is_null(), *named).hash()  # there may be no values
 
 
 def _comparable(column: Column) -> pl.Expr:

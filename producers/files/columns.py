@@ -16,7 +16,7 @@ from pydantic import (
     WrapValidator,
 )
 
-from inorder.producers.files.reading import Findings, Options
+from inorder.producers.files.reading import Findings, Options, where
 from inorder.producers.slots import Slot
 from inorder.schemas.columns import Column, Kind, columns_of, suggest
 from inorder.schemas.errors import InorderError
@@ -154,11 +154,9 @@ def listed(names: Iterable[str]) -> str:
 
 def as_json(values: pl.Series) -> pl.Series:
     """Each value's JSON text. Null stays null."""
-    if values.dtype == pl.String and not values.str.contains(r'["\\\x00-\x1f]').any():
-        return pl.select(pl.concat_str(pl.lit('"'), values, pl.lit('"'))).to_series()
     encoded = values.rename("v").to_frame().to_struct().struct.json_encode()
     texts = encoded.str.strip_prefix('{"v":').str.strip_suffix("}")
-    return pl.select(pl.when(values.is_not_null()).then(texts)).to_series()
+    return where(values.is_not_null(), texts, None) if values.has_nulls() else texts
 
 
 def records(fields: Mapping[Target, pl.Series]) -> list[bytes]:
