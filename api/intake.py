@@ -4,7 +4,6 @@ import hashlib
 from codecs import BOM_UTF8
 from collections.abc import Callable
 from datetime import datetime
-from functools import partial
 from typing import Any, NamedTuple
 
 import uuid_utils
@@ -67,15 +66,14 @@ class Intake:
             )
         batch = Batch([], [], events is parsed)
         new_id, id_slot, time_slot = self._id_maker(key), self.id, self.time
-        accept, stamp = encoder_for(self._stream).accept, now
+        accept, stamp = encoder_for(self._stream).accept, lambda index: now + index * TICK
         for index, event in enumerate(events):
             try:
                 if type(event) is not dict:
                     raise InvalidEventError("an event must be a JSON object")
                 if new_id and id_slot:
-                    id_slot.fill(event, partial(new_id, index))
-                if untimed := bool(time_slot and time_slot.fill(event, stamp.isoformat)):
-                    stamp += TICK
+                    id_slot.fill(event, new_id, index)
+                untimed = time_slot.fill(event, stamp, index) if time_slot else False
                 value, kafka_key, event_id = accept(dump(event, exact=exact), now)
             except ValueError as error:
                 field = getattr(error, "field", None)

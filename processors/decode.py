@@ -18,7 +18,7 @@ from inorder.schemas import InvalidEventError, Record, Stream, frames
 from inorder.schemas.formats import CloudEvents, Debezium
 from inorder.schemas.frames import LATE, OFFSET, PARTITION, RECEIVED, STAMPED, numbers
 from inorder.schemas.instances import series
-from inorder.schemas.rows import MAX_AHEAD, Row, SkippedError, joined, reader_for
+from inorder.schemas.rows import MAX_AHEAD, Row, SkippedError, has_nul, joined, reader_for
 from inorder.schemas.windows import micros
 
 _OPENERS: dict[Any, type[Opener]] = {CloudEvents: CloudEventsOpener, Debezium: DebeziumOpener}
@@ -129,7 +129,7 @@ class Decoder:
         reader, present = self._reader, list(filter(None, values))
         if reader.quick is None:
             return [None] * len(values)
-        if max(map(len, present), default=0) > reader.short or self._is_unusual(present):
+        if self._is_unusual(present):
             return list(map(reader.vouch, values))
         rows: list[Any] = []
         pending = map(reader.quick.validate_json, values)
@@ -138,14 +138,16 @@ class Decoder:
                 rows.extend(pending)
             except Exception:
                 rows.append(None)
+        if max(map(len, present), default=0) > reader.short:
+            return [row if row and reader.fits(row) else None for row in rows]
         return rows
 
     def _is_unusual(self, values: list[bytes]) -> bool:
         text, suspect = b" ".join(values), self._reader.suspect
-        if suspect is None or len(text) < 10_000:
+        if suspect is None or len(text) < 10_000 or has_nul(text):
             return self._reader.is_unusual(text)
-        pattern = rf"\\u0000|{suspect.pattern.decode()}"  # Polars searches far quicker than `re`
-        return bool(pl.Series([text.decode("latin-1")]).str.contains(pattern).item())
+        whole = pl.Series([text.decode("latin-1")])  # Polars searches far quicker than `re`
+        return bool(whole.str.contains(suspect.pattern.decode()).item())
 
     def _judged(self, value: bytes | None, index: int, verdicts: Verdicts) -> Row:
         if index not in verdicts:

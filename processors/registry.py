@@ -34,6 +34,10 @@ _BY_TOPIC = {"subject.name.strategy.type": SubjectNameStrategyType.TOPIC}
 _DECLARED = {"AVRO": "Avro()", "JSON": "JsonSchema()", "PROTOBUF": "Protobuf(message)"}
 
 
+class _MissingError(Exception):
+    pass
+
+
 class RegistryUnframer:
     """Raises `UnreachableError` while the registry cannot say, so that no record is blamed."""
 
@@ -82,7 +86,7 @@ class RegistryUnframer:
             with _asking():
                 schema = self._fetch(name, part)
                 references = list(self._references(schema))
-        except LookupError:
+        except _MissingError:
             self._misses[frame] = time.monotonic()
             read = (
                 self._protobuf.reader(None)
@@ -99,9 +103,16 @@ class RegistryUnframer:
 
     def _fetch(self, name: int | str, part: str) -> Schema:
         form = "serialized" if self._protobuf else None
-        if isinstance(name, str):
+        if isinstance(name, int):
+            if name >= 2**31:  # registries cannot parse it, and answer as if there were no such API
+                raise _MissingError
+            return self._client.get_schema(name, f"{self._topic}-{part}", form)
+        try:
             return self._client.get_schema_by_guid(name, form)
-        return self._client.get_schema(name, f"{self._topic}-{part}", form)
+        except SchemaRegistryError as error:
+            if error.http_status_code == 404:  # older ones have no GUIDs
+                raise _MissingError from None
+            raise
 
     def _references(self, schema: Schema, depth: int = 0) -> Iterator[str]:
         """The Avro schemas that it refers to, each after those that it needs."""
@@ -152,14 +163,15 @@ def _refusal(reason: str) -> Read:
 
 @contextmanager
 def _asking() -> Iterator[None]:
-    """Raises `LookupError` for what the registry says that it does not have."""
+    """Raises `_MissingError` for what the registry says that it does not have."""
     try:
         yield
     except SchemaRegistryError as error:
         if error.error_code in _NOT_FOUND:
-            raise LookupError from None
+            raise _MissingError from None
         status = error.http_status_code
         cure = "; check the user in INORDER_SCHEMA_REGISTRY" if status in (401, 403) else ""
+        cure = cure or f": {printable(str(error.error_message)[:200])}"
         raise UnreachableError(f"The Schema Registry answers with status {status}{cure}.") from None
     except (HTTPError, json.JSONDecodeError) as error:
         kind = type(error).__name__

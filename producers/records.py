@@ -13,7 +13,7 @@ from inorder.producers.slots import Slot, essential_slots
 from inorder.schemas.columns import Kind
 from inorder.schemas.errors import InorderError, InvalidEventError
 from inorder.schemas.markers import Record
-from inorder.schemas.models import Path, is_default, record_paths
+from inorder.schemas.models import is_default
 from inorder.schemas.nested import LONG_NUMBER, dump, load
 from inorder.schemas.rows import MAX_AHEAD, MAX_EVENT_BYTES, Row, joined, reader_for, to_record
 from inorder.schemas.source import E, FirstOf
@@ -129,7 +129,8 @@ class Encoder(Generic[E]):
         return Encoded(event, Outgoing(value, self._key_of(row), stamped), time, untimed)
 
     def _check(self, value: bytes, row: Row, now: datetime) -> datetime | None:
-        check_record_size(value)
+        if len(value) > MAX_EVENT_BYTES:
+            check_record_size(value)
         if (time := self._reader.time_of(row)) and time - now > MAX_AHEAD:
             raise InvalidEventError(AHEAD, str(self._stream.time))
         return time
@@ -204,15 +205,6 @@ def key_maker(stream: Stream[Any]) -> Callable[[Row], bytes | None]:
         return None
 
     return first
-
-
-def path_of(model: Any, fields: list[str]) -> Path:
-    """Where in a record the model looks for a field of nested models."""
-    path: Path = []
-    for name in fields:
-        path += record_paths(model, name)[0]
-        model = model.model_fields[name].annotation
-    return path
 
 
 def _serialize(event: Any, flat: bool) -> bytes:

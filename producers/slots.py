@@ -37,15 +37,15 @@ class Slot:
         self.name = None if others or only[1:] or self._reshaped else str(only[0])
         """Its key, if it has just one and that is at the top of the record."""
 
-    def fill(self, record: Json, make: Callable[[], Any]) -> bool:
-        """Give the record a value, unless it has one. Says whether it lacked one."""
+    def fill(self, record: Json, make: Callable[..., Any], *arguments: Any) -> bool:
+        """Give the record what `make` gives, unless it has a value. Says whether it lacked one."""
         if self.name:
             if lacks := self.name not in record:
-                record[self.name] = make()
+                record[self.name] = make(*arguments)
             return lacks
         if self._holder(record) or not _has(record, self._needed) or self._is_derived(record):
             return False
-        return self.put(record, make())
+        return self.put(record, make(*arguments))
 
     def put(self, record: Json, value: Any) -> bool:
         """False if the record has something other than an object where one must be."""

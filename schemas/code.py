@@ -14,7 +14,16 @@ from enum import Enum
 from functools import cached_property, lru_cache, partial, partialmethod
 from importlib import import_module
 from pathlib import PurePath
-from types import CodeType, FunctionType, MethodType, ModuleType, UnionType
+from types import (
+    BuiltinMethodType,
+    CodeType,
+    FunctionType,
+    MappingProxyType,
+    MethodType,
+    MethodWrapperType,
+    ModuleType,
+    UnionType,
+)
 from typing import Any, Union, get_args, get_origin, is_typeddict
 
 from pydantic import BaseModel
@@ -68,6 +77,10 @@ class _Walk:
                 return self.value((value.func, value.args, value.keywords))
             case MethodType():
                 return self.value((value.__func__, value.__self__))
+            case BuiltinMethodType() | MethodWrapperType() if not isinstance(
+                value.__self__, ModuleType | None
+            ):
+                return self.value((value.__name__, value.__self__))
             case staticmethod() | classmethod():
                 return self.value(value.__func__)
             case property():
@@ -97,8 +110,9 @@ class _Walk:
                 return self._class(value)
             case list():
                 return ["list", *map(self.value, value)]
-            case dict():
-                return ["dict", *map(self.value, value.items())]
+            case dict() | MappingProxyType():
+                missing = getattr(value, "default_factory", None)
+                return ["dict", *map(self.value, (*value.items(), missing))]
             case ModuleType():
                 return self._offer(vars(value))
         for wrapped in "__wrapped__", "__supertype__", "__value__":
@@ -139,7 +153,9 @@ class _Walk:
                     (getattr(d.info, "fields", None), getattr(d.info, "mode", None), d.func)
                     for d in decorators.values()
                 ]
-        return [self._offer(vars(cls)), self.value(tuple(parts))]
+        members = getattr(cls, "__members__", ())
+        own = {name: value for name, value in vars(cls).items() if name not in members}
+        return [self._offer(own), self.value(tuple(parts))]
 
     def _offer(self, members: Any) -> str:
         """Of special names, only methods that a person wrote count."""
@@ -228,7 +244,9 @@ def _module(named: Any) -> str:
     if isinstance(named, FunctionType):  # `wraps` gives a wrapper another's `__module__`
         own = str(named.__globals__.get("__name__"))
         return str(named.__module__) if hasattr(named, "__wrapped__") and _is_ours(own) else own
-    return named.__name__ if isinstance(named, ModuleType) else str(named.__module__)
+    if isinstance(named, ModuleType):
+        return named.__name__
+    return str(getattr(named, "__module__", "builtins"))
 
 
 def _is_ours(module: str) -> bool:
@@ -238,7 +256,7 @@ def _is_ours(module: str) -> bool:
 def _name(named: Any) -> str:
     """Without the submodule, since libraries move things about."""
     package = _module(named).partition(".")[0].lstrip("_")
-    return f"{package}.{getattr(named, '__qualname__', named.__name__)}"
+    return f"{package}.{getattr(named, '__qualname__', None) or named.__name__}"
 
 
 def _is_remark(node: Any) -> bool:

@@ -104,12 +104,16 @@ def series(name: str, stored: Sequence[Any], kind: Kind) -> pl.Series:
     text = pl.Series(name, stored, pl.String)
     if kind is Kind.DATE:
         return text.str.to_date("%F")
-    times = text.str.to_datetime("%+", time_unit="us", time_zone="UTC", strict=False, cache=False)
-    if times.null_count() == text.null_count():
-        return times
     epoch = text.cast(pl.Int64, strict=False)
-    micros = (epoch * 1_000).zip_with(epoch >= SECONDS.stop, epoch * 1_000_000)
-    return times.fill_null(micros.cast(frames.TIME))
+    if epoch.null_count() == len(text):
+        return _spelled_times(text)
+    times = (epoch * 1_000).zip_with(epoch >= SECONDS.stop, epoch * 1_000_000).cast(frames.TIME)
+    mixed = times.null_count() > text.null_count()
+    return times.fill_null(_spelled_times(text)) if mixed else times
+
+
+def _spelled_times(text: pl.Series) -> pl.Series:
+    return text.str.to_datetime("%+", time_unit="us", time_zone="UTC", strict=False, cache=False)
 
 
 def _listed(column: pl.Series) -> list[Any]:

@@ -86,7 +86,9 @@ def _as_dict(source: Source[Any], model: type[BaseModel], essential: set[str]) -
     fields = dict.fromkeys(source.fields, core_schema.typed_dict_field(absent, validation_alias=""))
     for name, field in top["schema"]["fields"].items():
         column = source.columns[name]
-        store = to_stored(Column(name, column.kind, name not in essential), source.tzinfo)
+        store = to_stored(
+            Column(name, column.kind, column.optional and name not in essential), source.tzinfo
+        )
         fields[name] = core_schema.typed_dict_field(
             _narrow(field["schema"], column.kind, store, name in essential),
             validation_alias=field.get("validation_alias"),

@@ -18,10 +18,9 @@ from inorder.schemas.columns import Column, Kind, nested_column
 from inorder.schemas.errors import InvalidEventError
 from inorder.schemas.models import Path, is_default, record_paths
 from inorder.schemas.nested import LONG_NUMBER, with_long_numbers
-from inorder.schemas.nested import exact_number as exact_number
 from inorder.schemas.quick import quick_validator
 from inorder.schemas.source import E
-from inorder.schemas.storable import types_in
+from inorder.schemas.storable import members_of, types_in
 from inorder.schemas.stream import Stream
 from inorder.schemas.times import read_time
 from inorder.schemas.validators import runs_code, schema_of, some_fields, validator
@@ -88,6 +87,10 @@ class RowReader(Generic[E]):
         self._text_keys = [
             [c.name for c in index if c.kind is Kind.TEXT] for index in stream.indexed
         ]
+        keyed = {name for key in self._text_keys for name in key} | set(stream.id_fields)
+        textual = [p for p, c in self.columns.items() if c.kind in (Kind.TEXT, Kind.JSON)]
+        self._in_keys = [path for path in textual if path in keyed]
+        self._not_in_keys = [path for path in textual if path not in keyed]
         self.short = -1 if self.runs_code else MAX_KEY_BYTES // (2 if stream.id_fields[1:] else 1)
         """A record of at most so many bytes cannot give a value that is too long."""
 
@@ -97,25 +100,31 @@ class RowReader(Generic[E]):
 
     def vouch(self, record: bytes | None) -> Row | None:
         """The row of a record in its usual spelling. None leaves the decision to `judge`."""
-        if self.quick is None or record is None or self.is_unusual(record):
+        if self.quick is None or record is None:
+            return None
+        if (self.suspect or record.find(b"\\") >= 0) and self.is_unusual(record):
             return None
         try:
             row: Row = self.quick.validate_json(record)
-            if len(record) > self.short:
-                self.check_size(row)
         except Exception:
             return None
-        return row
+        return row if len(record) <= self.short or self.fits(row) else None
+
+    def fits(self, row: Row) -> bool:
+        try:
+            self.check_size(row)
+        except InvalidEventError:
+            return False
+        return True
 
     def is_unusual(self, text: bytes) -> bool:
-        has_nul = text.find(b"\\") >= 0 and b"\\u0000" in text  # one byte is far quicker to find
-        return has_nul or bool(self.suspect and self.suspect.search(text))
+        return has_nul(text) or bool(self.suspect and self.suspect.search(text))
 
     def judge(self, record: bytes | None) -> Row:
         """As `read`, by way of an instance of the model."""
         event = self.parse(record)
-        for path in self._essential:
-            if is_default(event, path):
+        if not event.__pydantic_fields_set__.issuperset(self._essential):
+            for path in (path for path in self._essential if is_default(event, path)):
                 raise InvalidEventError("Field required", path)
         return self.row(event)
 
@@ -177,10 +186,15 @@ class RowReader(Generic[E]):
         return read_time(row[paths[0]]) if (paths := self.stream.time_fields) else None
 
     def check_size(self, row: Row) -> None:
-        texts = [value for value in row.values() if type(value) is str]
-        if sum(map(len, texts)) <= MAX_KEY_BYTES // 4:
-            return
-        if (total := len("".join(texts).encode())) > MAX_EVENT_BYTES:
+        in_keys = others = 0
+        for path in self._in_keys:
+            in_keys += len(row[path] or "")
+        for path in self._not_in_keys:
+            others += len(row[path] or "")
+        if in_keys <= MAX_KEY_BYTES // 5 and others <= MAX_EVENT_BYTES // 5:
+            return  # no character has more than four bytes
+        total = sum(len(value.encode()) for value in row.values() if type(value) is str)
+        if total > MAX_EVENT_BYTES:
             raise InvalidEventError(
                 f"the event has {total:,} bytes; {MAX_EVENT_BYTES:,} is the limit"
             )
@@ -223,6 +237,11 @@ def reader_for(stream: Stream[E]) -> RowReader[E]:
     return RowReader(stream)
 
 
+def has_nul(text: bytes) -> bool:
+    """Whether JSON may hold a NUL. One byte is far quicker to look for, so that comes first."""
+    return text.find(b"\\") >= 0 and b"\\u0000" in text
+
+
 def joined(parts: Iterable[Any]) -> str:
     """Several values as one text, which no other values give."""
     return "|".join([str(part).replace("\\", "\\\\").replace("|", "\\|") for part in parts])
@@ -240,9 +259,9 @@ def check_year(stored_time: str, field: str) -> None:
         raise InvalidEventError("lies outside the years 1000 to 8999", field)
 
 
-def record_path(model: type[BaseModel], field: str) -> Path:
-    """Where in a record the model first looks for `field`."""
-    return record_paths(model, field)[0]
+def record_path(model: Any, field: str) -> Path:
+    """Where in a record a model, or the first of a union that has `field`, first looks for it."""
+    return record_paths(next(m for m in members_of(model) if field in m.model_fields), field)[0]
 
 
 def to_record(event: Any) -> bytes:
@@ -259,7 +278,7 @@ def _spelled_for_reading(value: Any) -> Any:
         return value
     record: dict[Any, Any] = dict(value.__pydantic_extra__ or {})
     for field in type(value).model_fields:
-        *parents, last = record_path(type(value), field)
+        *parents, last = record_paths(type(value), field)[0]
         owner = record
         for parent in parents:
             owner = owner.setdefault(parent, {})

@@ -6,10 +6,12 @@ from contextlib import suppress
 from dataclasses import KW_ONLY, dataclass, replace
 from datetime import datetime, timedelta, tzinfo
 from functools import cached_property
-from typing import Any, Generic, Literal, TypeVar
+from types import UnionType
+from typing import Any, Generic, Literal
 
 from pydantic import BaseModel
 from pydantic.fields import FieldInfo
+from typing_extensions import TypeVar
 
 from inorder.schemas import formats, names
 from inorder.schemas.code import digest
@@ -25,7 +27,7 @@ from inorder.schemas.storable import members_of
 from inorder.schemas.values import to_stored
 from inorder.schemas.windows import Hopping, Tumbling, Window, check_reorder, find_zone
 
-E = TypeVar("E", bound=BaseModel)
+E = TypeVar("E", bound=BaseModel, default=Any)
 
 
 class FirstOf(tuple[str, ...]):
@@ -40,7 +42,7 @@ class Source(Generic[E]):
     """The part of a `Stream` that knows no tables."""
 
     name: str
-    model: type[E]
+    model: type[E] | UnionType
     """A model, or a union of models that differ in a `Literal` field."""
     _: KW_ONLY
     key: str | Sequence[str] | None = None
@@ -170,13 +172,16 @@ class Source(Generic[E]):
     @cached_property
     def defaults(self) -> Mapping[str, Any]:
         """The stored value that a column has in a record without it, where that is a constant."""
-        defaults: dict[str, Any] = {}
-        for name in self.fields:
-            store = to_stored(self.columns[name], self.tzinfo)
+        first, *others = map(self.defaults_of, self.models)
+        return {n: value for n, value in first.items() if all(o.get(n) == value for o in others)}
+
+    def defaults_of(self, model: type[BaseModel]) -> dict[str, Any]:
+        """The same for the records of one member of a union."""
+        defaults = {}
+        for name in model.model_fields:
             with suppress(LookupError, ValueError, TypeError, AttributeError):
-                (value,) = {store(default_of(model, name)) for model in self.models}
-                defaults |= {} if value is None else {name: value}
-        return defaults
+                defaults[name] = to_stored(self.columns[name], self.tzinfo)(default_of(model, name))
+        return {name: value for name, value in defaults.items() if value is not None}
 
     @cached_property
     def reading(self) -> dict[str, Any]:

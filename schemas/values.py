@@ -9,6 +9,7 @@ from collections.abc import Callable
 from datetime import UTC, date, datetime, tzinfo
 from decimal import Decimal
 from enum import Enum
+from functools import partial
 from typing import Any
 from uuid import UUID
 
@@ -23,13 +24,16 @@ Convert = Callable[[Any], Any]
 
 def to_stored(column: Column, zone: tzinfo | None = None) -> Convert:
     """A function that gives a value's stored form, or raises `ValueError`."""
-    convert = _CONVERTERS.get(column.kind) or (lambda value: _time(value, zone))
+    convert = _CONVERTERS.get(column.kind) or partial(_time, zone=zone)
+    is_text = column.kind is Kind.TEXT
 
     def store(value: Any) -> Any:
         if value is None:
             if column.optional:
                 return None
             raise ValueError("cannot be null")
+        if type(value) is str and is_text and value.isascii() and "\0" not in value:
+            return value
         return convert(value.value if isinstance(value, Enum) else value)
 
     return store

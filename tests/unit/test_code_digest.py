@@ -17,7 +17,7 @@ from typing import Annotated
 from pydantic import BaseModel, BeforeValidator, Field, field_validator
 
 LIMIT, BLOCKED, RATES = 1000, {"XX", "YY", "ZZ"}, {"EUR": Decimal("1.10")}
-CODE, log = re.compile("[A-Z]{2}"), logging.getLogger("shop")
+CODE, log = re.compile("[A-Z]{2}").match, logging.getLogger("shop")
 
 class Tier(enum.Enum):
     GOLD = "gold"
@@ -33,6 +33,7 @@ class Rules:
 
 class Address(BaseModel):
     city: Annotated[str, BeforeValidator(lambda v: v.strip())] = Field("Oslo", description="Town")
+    code: Annotated[str, BeforeValidator(str.lower)] = ""
     inside: "Address | None" = None
     @field_validator("city")
     @classmethod
@@ -85,6 +86,7 @@ def loaded(folder, text):
         ("amount > self", "amount >= self"),
         ('"Oslo"', '"Bergen"'),
         ("v.strip()", "v.lstrip()"),
+        ("str.lower", "str.upper"),
         ("city.title()", "city.upper()"),
         ("    inside:", "    flat: str | None = None\n    inside:"),
         ('"wrapped"', "False"),

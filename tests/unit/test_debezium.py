@@ -10,8 +10,7 @@ from pathlib import Path
 import pytest
 from pydantic import BaseModel, Field, field_validator
 
-from inorder.schemas import Count, Latest, Stream, Sum, Totals
-from inorder.schemas.formats import Debezium
+from inorder.schemas import Count, Debezium, Latest, Stream, Sum, Totals
 from tests.inputs.reading import TEN, TEN_MS, column, decode, reason, record
 
 CAPTURES = Path(__file__).parents[2] / ".." / "shared" / "data" / "debezium"

@@ -13,11 +13,21 @@ from inorder.api.intake import Intake
 from inorder.api.problems import RefusedError
 from inorder.processors.decode import Decoder
 from inorder.producers.timeline import Timeline
-from inorder.schemas import DeclarationError, Event, InorderError, Record, Stream
-from inorder.schemas.formats import CloudEvents, Debezium
+from inorder.schemas import (
+    Attribute,
+    CloudEvents,
+    Debezium,
+    DeclarationError,
+    Epoch,
+    Event,
+    Header,
+    InorderError,
+    Record,
+    Stream,
+    Was,
+)
 from inorder.schemas.instances import events
 from inorder.schemas.json_schema import record_schema
-from inorder.schemas.markers import Attribute, Epoch, Header, Was
 from inorder.schemas.times import read_time
 from tests.inputs.reading import TEN, TEN_MS, column, decode, reason, record, records
 
@@ -155,6 +165,7 @@ def test_a_union_shares_its_columns_and_other_types_are_skipped_or_dead():
     assert [type(event) for event in events(stream, frame)] == [Placed, Paid]
     valid = jsonschema.Draft202012Validator(record_schema(stream)).is_valid
     assert [valid(value) for value in MIXED] == [True, True, False, False, False]
+    assert (stream.defaults, stream.defaults_of(Paid)) == ({}, {"method": "card"})
     assert 'others="skip"' in reason(Stream("orders", Placed | Paid), MIXED[2])
     assert decode(Stream("orders", Paid, others="skip"), *MIXED[:3])[2] == 2
 

@@ -13,9 +13,8 @@ from google.protobuf.json_format import MessageToDict
 from pydantic import BaseModel, create_model
 
 from inorder.processors.formats import decoder_for
-from inorder.schemas import Avro, Event, JsonSchema, Protobuf, Record, Settings, Stream
+from inorder.schemas import Avro, Debezium, Event, JsonSchema, Protobuf, Record, Settings, Stream
 from inorder.schemas.errors import UnreachableError
-from inorder.schemas.formats import Debezium
 from tests.inputs.reading import TEN, TEN_MS, column, decode, reason, record, running_registry
 
 
@@ -65,7 +64,7 @@ def test_avro_values_arrive_as_they_were_written(registry):
     row = {"event_id": "e", "event_time": TEN_MS * 10**6 + 5000, "raw": b"\x03\xe8\xff"}
     row |= {"ratio": [19.9], "amount": Decimal(0), "due": 20605, "local": TEN_MS}
     body = avro(schema, row)
-    schema["fields"][2]["default"] = 7  # ill-typed, as Java's older writers allow
+    schema["fields"][0]["default"] = None  # ill-typed, as Java's older writers allow
     fields = {"raw": str, "ratio": list[float], "amount": Decimal, "due": date, "local": datetime}
     stream = Stream("s", create_model("Row", __base__=Named, **fields), format=Avro(), zone="UTC")
     frame = registry.add(schema)
