@@ -1,19 +1,20 @@
 """Puts the routes together."""
 
 import asyncio
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager
 
-from fastapi import Depends, FastAPI, Request, Response
+from fastapi import FastAPI, HTTPException, Request, Response
+from starlette.types import ASGIApp, Receive, Scope, Send
 
 from inorder.api import dashboard, reads
-from inorder.api.access import Access, LocalOnly, may_read
+from inorder.api.access import Access, LocalOnly
 from inorder.api.applying import database_time
 from inorder.api.backend import Backend
-from inorder.api.openapi import Description
-from inorder.api.problems import answer_problems
+from inorder.api.openapi import describe
+from inorder.api.problems import FORESEEN, answer, answer_problems
 from inorder.api.wire import json_response
-from inorder.api.writes import Writer, WriteRoutes
+from inorder.api.writes import Writer
 from inorder.schemas import Settings
 
 READY_TIMEOUT_S = 2.0
@@ -28,14 +29,7 @@ def create_app(settings: Settings, access: Access | None = None) -> FastAPI:
         yield
         await backend.close()
 
-    # FastAPI's documentation pages load their scripts from other sites, so they are left out.
-    app = FastAPI(
-        title="inorder",
-        version="1",
-        lifespan=lifespan,
-        openapi_url=None,
-        redirect_slashes=False,
-    )
+    app = FastAPI(lifespan=lifespan, openapi_url=None, redirect_slashes=False)
     app.state.access = access
     answer_problems(app)
     _add_streams(app, backend, access)
@@ -46,35 +40,46 @@ def create_app(settings: Settings, access: Access | None = None) -> FastAPI:
     return app
 
 
+class _DataRoutes:
+    """Answers ahead of FastAPI's routing, which costs more than all else that one event needs."""
+
+    def __init__(self, app: ASGIApp, writers: Mapping[str, Writer], reader: reads.Reader) -> None:
+        self._app, self._writers, self._reader = app, writers, reader
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        path = scope.get("path", "")
+        if (writer := self._writers.get(path)) is None and not path.startswith(reads.PREFIX):
+            return await self._app(scope, receive, send)
+        try:
+            if scope.get("method") != (method := "POST" if writer else "GET"):
+                raise HTTPException(405, headers={"Allow": method})
+            response = await (writer.post(scope, receive) if writer else self._reader.get(scope))
+        except FORESEEN as error:
+            response = answer(error)
+        return await response(scope, receive, send)
+
+
 def _add_streams(app: FastAPI, backend: Backend, access: Access) -> None:
-    described = Description(needs_tokens=not access.is_open)
+    reader = reads.Reader(backend, access)
     writers = {
         f"/streams/{name}/events": Writer(backend, access, stream)
         for name, stream in backend.streams.items()
-        if stream.format is None  # inorder only reads the Schema Registry formats
     }
-    for path, writer in writers.items():
-        described.add_write(path, writer)
-    app.add_middleware(reads.EncodedKeys)
-    app.add_middleware(WriteRoutes, writers)
-    for stream in backend.streams.values():
-        for route in reads.routes(backend, stream):
-            app.get(route.path, dependencies=[Depends(may_read)], **described.of_read(route))(
-                route.endpoint
-            )
+    app.add_middleware(_DataRoutes, writers, reader)
 
-    @app.get("/openapi.json", include_in_schema=False)
+    @app.get("/openapi.json")
     async def openapi(request: Request) -> Response:
         access.check(dict(request.headers.raw), "either")
-        return json_response(described.complete(app.openapi()))
+        routes, missing = await reader.known_routes()
+        return json_response(describe(writers, routes, missing, needs_tokens=not access.is_open))
 
 
 def _add_probes(app: FastAPI, backend: Backend) -> None:
-    @app.get("/healthz", include_in_schema=False)
+    @app.get("/healthz")
     async def healthz() -> Response:
         return json_response({"alive": True})
 
-    @app.get("/readyz", include_in_schema=False)
+    @app.get("/readyz")
     async def readyz() -> Response:
         """Kafka alone decides, so that writes go on while PostgreSQL is down."""
         *topics, clock = await asyncio.gather(

@@ -1,17 +1,19 @@
 """`wait=applied`: the sink's own transaction, run at once on events that Kafka already has.
 
-When the pipeline brings the same records later, they are repeats.
+When the pipeline brings the same records later, they change nothing and are not counted.
 """
 
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime
-from typing import Any
+from typing import Any, NamedTuple
 
 import polars as pl
 
-from inorder.api.listings import Row, Selection, listings
+from inorder.api import listings
+from inorder.api.intake import MAX_EVENTS
+from inorder.api.pages import Page, Selection, read_page, reading
 from inorder.postgres.database import Database
 from inorder.processors.decode import Decoder
 from inorder.processors.records import Records
@@ -19,7 +21,7 @@ from inorder.producers.aio import Receipt
 from inorder.producers.records import Outgoing
 from inorder.schemas import Stream
 from inorder.schemas.frames import OFFSET, PARTITION
-from inorder.sinks import activity, registry
+from inorder.sinks import activity, progress, registry
 from inorder.sinks.store import store
 
 APPLY_TIMEOUT_S = 5.0
@@ -27,7 +29,7 @@ APPLY_TIMEOUT_S = 5.0
 
 @dataclass(frozen=True)
 class Applied:
-    state: dict[str, list[Row]]
+    state: dict[str, Page]
     refusals: dict[int, str]
     """By index, why an event is a dead letter."""
 
@@ -40,32 +42,48 @@ def database_time(db: Database) -> datetime:
     return now
 
 
-def as_records(topic_id: str, sent: Sequence[Outgoing], receipts: Sequence[Receipt]) -> Records:
-    """The records as a processor will fetch them."""
-    return Records.of(
-        topic_id,
-        [record.value for record in sent],
-        partitions=[receipt.partition for receipt in receipts],
-        offsets=[receipt.offset for receipt in receipts],
-        timestamps_ms=[receipt.timestamp_ms for receipt in receipts],
-        stamped=[record.stamped for record in sent],
-    )
+class Published(NamedTuple):
+    topic_id: str
+    sent: Sequence[Outgoing]
+    receipts: Sequence[Receipt]
+
+    def as_records(self, stored_topic_id: str) -> Records:
+        """The records as a processor will fetch them."""
+        return Records.of(
+            stored_topic_id,
+            [record.value for record in self.sent],
+            partitions=[receipt.partition for receipt in self.receipts],
+            offsets=[receipt.offset for receipt in self.receipts],
+            timestamps_ms=[receipt.timestamp_ms for receipt in self.receipts],
+            stamped=[record.stamped for record in self.sent],
+        )
 
 
 class Applier:
     def __init__(self, stream: Stream[Any]) -> None:
         self._stream = stream
         self.decoder = Decoder(stream)
-        own = (
-            t for t in stream.owned if t.is_quick_by_key and t.keyed_by.get(stream.history) == t.key
-        )
-        served = listings(stream)
-        tables = [served[table.name] for table in own if table.name in served]
-        self.shown = [table for table in tables if table.has_one_row_a_key]
-        """The tables in which an event's own fields name one row."""
+        self.shown = {
+            table: fields
+            for table in stream.reached
+            if table.is_quick_by_key and not table.window
+            if (fields := listings.key_fields(stream, table))
+        }
+        """The tables whose key an event names, and the fields that do."""
+        self.stored_as: dict[str, str] = {}
+        """For a topic's ID, the one under which its records are stored."""
+        self._listings: dict[str, listings.Listing] = {}
 
-    def apply(self, db: Database, records: Records, deadline: float) -> Applied:
+    def learn(self, db: Database, topic_id: str) -> None:
+        with db.transaction():
+            if positions := progress.positions(db, self._stream.name):
+                self.stored_as[topic_id] = progress.lasting_id(positions, topic_id)
+
+    def apply(self, db: Database, published: Published, deadline: float) -> Applied:
         """Gives up, between tries, once `time.monotonic()` is past `deadline`."""
+        if (topic_id := published.topic_id) not in self.stored_as:
+            self.learn(db, topic_id)
+        records = published.as_records(self.stored_as.get(topic_id, topic_id))
         decoded = self.decoder.decode(records)
 
         def attempt() -> Applied:
@@ -79,12 +97,20 @@ class Applier:
 
         return db.transact(attempt)
 
-    def _state(self, db: Database, events: pl.DataFrame) -> dict[str, list[Row]]:
+    def _state(self, db: Database, events: pl.DataFrame) -> dict[str, Page]:
         state = {}
-        for table in self.shown:
-            (key,) = table.order
-            wanted = events[key.name].drop_nulls().unique().to_list()
-            state[table.name] = table.select(db, Selection({key.name: wanted})) if wanted else []
+        with reading(db, "the state"):
+            for table, fields in self.shown.items():
+                if table.name not in self._listings:
+                    self._listings[table.name] = listings.of_engine(
+                        db, self._stream.pipeline, table
+                    )
+                given = zip(*(events[name].to_list() for name in fields), strict=True)
+                keys = {key for key in given if None not in key}
+                equal = dict(zip(table.key, map(list, zip(*keys, strict=True)), strict=False))
+                wanted = Selection(equal=equal, is_zipped=True, limit=MAX_EVENTS)
+                listing = self._listings[table.name]
+                state[table.name] = read_page(db, listing, wanted) if keys else Page([], None)
         return state
 
 

@@ -11,7 +11,6 @@ import uuid_utils
 from inorder.api.problems import RefusedError, invalid
 from inorder.producers import ids
 from inorder.producers.records import Outgoing, encoder_for, why_unwritable
-from inorder.producers.slots import Slot as Slot
 from inorder.producers.slots import essential_slots
 from inorder.producers.timeline import TICK
 from inorder.schemas import InvalidEventError, Record, Stream

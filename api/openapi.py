@@ -1,19 +1,23 @@
-"""What OpenAPI says of each route, beyond the parameters that FastAPI finds by itself."""
+"""The OpenAPI document, which follows the declared streams and tables."""
 
 import json
+from collections.abc import Mapping
 from typing import Any
 
-from inorder.api.intake import IDEMPOTENCY_KEY, MAX_BODY_BYTES, MAX_EVENTS, Slot
+from inorder.api.bodies import BODY_TIMEOUT_S
+from inorder.api.intake import IDEMPOTENCY_KEY, MAX_BODY_BYTES, MAX_EVENTS
 from inorder.api.listings import Listing
 from inorder.api.reads import Route
 from inorder.api.writes import MAX_KEY_LENGTH, Writer
+from inorder.producers.records import why_unwritable
+from inorder.producers.slots import Slot
 from inorder.schemas.json_schema import record_schema
 
 Json = dict[str, Any]
 
 _SCHEMAS = "#/components/schemas/"
 _TEXT = {"type": "string"}
-_IDS = {"type": "array", "items": _TEXT}
+_TEXTS = {"type": "array", "items": _TEXT}
 _PROBLEM = {
     "type": "object",
     "required": ["detail"],
@@ -21,7 +25,7 @@ _PROBLEM = {
         "detail": _TEXT,
         "field": _TEXT,
         "index": {"type": "integer", "description": "The event's place in its array, from 0."},
-        "ids": _IDS,
+        "ids": _TEXTS,
         "refused": {"type": "array", "items": {"type": "integer"}},
     },
 }
@@ -29,6 +33,7 @@ _FAILURES = {
     401: "No valid token.",
     403: "The other token, or a request from a foreign web page.",
     404: "The key has no row.",
+    408: f"The body took over {BODY_TIMEOUT_S} s to arrive. Nothing was sent.",
     409: "The events at `refused` are dead letters. The others are applied.",
     413: f"Over {MAX_BODY_BYTES:,} bytes or {MAX_EVENTS:,} events. Nothing was sent.",
     415: "The body is not `application/json`.",
@@ -37,47 +42,69 @@ _FAILURES = {
 }
 
 
-class Description:
-    """Collects what `complete` adds to FastAPI's document."""
+def describe(
+    writers: Mapping[str, Writer], routes: list[Route], missing: list[str], *, needs_tokens: bool
+) -> Json:
+    """`missing` names the tables whose columns are not known yet."""
+    described = _Description(needs_tokens)
+    reads = {route.path: {"get": described.read(route)} for route in routes}
+    writes = {
+        path: {"post": described.write(writer)}
+        for path, writer in writers.items()
+        if not why_unwritable(writer.stream)
+    }
+    info = {"title": "inorder", "version": "1"}
+    if missing:
+        info["description"] = (
+            f"Left out until PostgreSQL answers and is migrated: `{'`, `'.join(missing)}`."
+        )
+    schemes = {right: {"type": "http", "scheme": "bearer"} for right in ("read", "write")}
+    components = {"schemas": described.schemas, "securitySchemes": schemes}
+    return {"openapi": "3.1.0", "info": info, "paths": writes | reads, "components": components}
 
-    def __init__(self, *, needs_tokens: bool) -> None:
+
+class _Description:
+    """Collects the schemas to which operations refer."""
+
+    def __init__(self, needs_tokens: bool) -> None:
         self._needs_tokens = needs_tokens
-        self._schemas: Json = {"Problem": _PROBLEM}
-        self._paths: Json = {}
+        self.schemas: Json = {"Problem": _PROBLEM}
 
-    def complete(self, document: Json) -> Json:
-        schemes = {right: {"type": "http", "scheme": "bearer"} for right in ("read", "write")}
-        components = document.get("components", {})
-        schemas = components.get("schemas", {}) | self._schemas
-        return document | {
-            "paths": self._paths | document["paths"],
-            "components": {"schemas": schemas, "securitySchemes": schemes},
-        }
-
-    def of_read(self, route: Route) -> Json:
-        """The keywords with which FastAPI should add the route."""
+    def read(self, route: Route) -> Json:
         answer = self._row(route.listing)
+        parameters = [
+            _parameter(name, "path", route.key_types[name].json_schema())
+            | {"required": True, "description": f"The `{column.name}`."}
+            for name, column in route.key.items()
+        ]
         if route.is_paged:
             answer = _object(rows=_array(answer), next={"type": ["string", "null"]})
-        return {
-            "operation_id": route.name,
-            "name": route.name,
+            query = route.query.model_json_schema()["properties"]
+            parameters += [_parameter(name, "query", schema) for name, schema in query.items()]
+        return self._security("read") | {
+            "operationId": route.name,
             "tags": ["tables"],
+            "parameters": parameters,
             "responses": {200: _response("The rows as they are now.", answer), **_failures(404)},
-            "openapi_extra": self._security("read"),
         }
 
-    def add_write(self, path: str, writer: Writer) -> None:
+    def write(self, writer: Writer) -> Json:
+        """Reads must have been described, for the rows that `state` has."""
         event = self._event(writer)
         body = {"anyOf": [event, _array(event) | {"maxItems": MAX_EVENTS}]}
-        state = _object(**{table.name: _array(self._row(table)) for table in writer.applier.shown})
-        accepted = _object(ids=_IDS)
+        names = (table.name for table in writer.applier.shown)
+        state = _object(**{name: _array(self._known_row(name)) for name in names})
+        applied = _object(ids=_TEXTS, state=state)
+        applied["properties"]["cut"] = _TEXTS | {
+            "description": "Tables that `state` has a part of."
+        }
+        accepted = _object(ids=_TEXTS)
         accepted["properties"]["detail"] = _TEXT
-        parameters = [{"name": "wait", "in": "query", "schema": _TEXT | {"enum": ["applied"]}}]
+        parameters = [_parameter("wait", "query", _TEXT | {"enum": ["applied"]})]
         if writer.intake.makes_ids:
             key = _TEXT | {"minLength": 1, "maxLength": MAX_KEY_LENGTH}
-            parameters.append({"name": IDEMPOTENCY_KEY, "in": "header", "schema": key})
-        operation = {
+            parameters.append(_parameter(IDEMPOTENCY_KEY, "header", key))
+        return self._security("write") | {
             "operationId": f"publish_{writer.stream.name.replace('-', '_')}",
             "summary": f"Publish to {writer.stream.name}",
             "tags": ["streams"],
@@ -85,22 +112,25 @@ class Description:
                 200: _response(
                     "With `wait=applied`: the events are in the tables. An earlier event that is "
                     "still on its way can revise `state`.",
-                    _object(ids=_IDS, state=state),
+                    applied,
                 ),
                 202: _response("Kafka has the events, and they will be applied.", accepted),
-                **_failures(409, 413, 415),
+                **_failures(408, 409, 413, 415),
             },
             "parameters": parameters,
             "requestBody": {"required": True, "content": _content(body)},
         }
-        self._paths[path] = {"post": operation | self._security("write")}
 
     def _security(self, right: str) -> Json:
         return {"security": [{right: []}]} if self._needs_tokens else {}
 
     def _row(self, listing: Listing) -> Json:
-        self._schemas[f"{listing.name}.row"] = listing.row_schema
-        return {"$ref": f"{_SCHEMAS}{listing.name}.row"}
+        self.schemas[f"{listing.name}.row"] = listing.row_schema
+        return self._known_row(listing.name)
+
+    def _known_row(self, name: str) -> Json:
+        is_known = f"{name}.row" in self.schemas
+        return {"$ref": f"{_SCHEMAS}{name}.row"} if is_known else {"type": "object"}
 
     def _event(self, writer: Writer) -> Json:
         # Under the stream's name, because two streams may have different models of one name.
@@ -109,9 +139,10 @@ class Description:
         schema = json.loads(text.replace('"#/$defs/', f'"{_SCHEMAS}{prefix}'))
         del schema["$schema"]
         models = schema.pop("$defs", {}) | {"event": schema}
-        self._schemas |= {prefix + name: model for name, model in models.items()}
+        self.schemas |= {prefix + name: model for name, model in models.items()}
         for slot in filter(None, (intake.time, intake.id if intake.makes_ids else None)):
-            self._make_optional(schema, slot)
+            for member in schema.get("anyOf", [schema]):
+                self._make_optional(member, slot)
         return {"$ref": f"{_SCHEMAS}{prefix}event"}
 
     def _make_optional(self, schema: Json, slot: Slot) -> None:
@@ -122,8 +153,14 @@ class Description:
             required.remove(last)
 
     def _resolved(self, schema: Json) -> Json:
-        found: Json = self._schemas.get(schema.get("$ref", "").removeprefix(_SCHEMAS), schema)
+        found: Json = self.schemas.get(schema.get("$ref", "").removeprefix(_SCHEMAS), schema)
         return found
+
+
+def _parameter(name: str, place: str, schema: Json) -> Json:
+    """Without the titles and null defaults that pydantic adds."""
+    plain = {key: value for key, value in schema.items() if key != "title" and value is not None}
+    return {"name": name, "in": place, "schema": plain}
 
 
 def _object(**properties: Any) -> Json:

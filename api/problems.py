@@ -1,5 +1,6 @@
 """Every failure is JSON whose `detail` is one line."""
 
+from collections.abc import Sequence
 from typing import Any
 
 from fastapi import FastAPI, Request
@@ -12,6 +13,7 @@ from inorder.schemas import InorderError
 from inorder.schemas.rows import printable
 
 RETRY_AFTER_S = 5
+_HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 408: {"Connection": "close"}}
 
 
 class RefusedError(Exception):
@@ -34,16 +36,22 @@ def invalid(
     return RefusedError(status, place + problem, field=field, index=index)
 
 
+def first_problem(errors: Sequence[Any], field: str | None = None) -> RefusedError:
+    """Of pydantic's errors in a request's parameters."""
+    first = errors[0]
+    field, is_extra = field or printable(str(first["loc"][0])), first["type"] == "extra_forbidden"
+    problem = "is no filter of this table" if is_extra else printable(first["msg"])
+    return invalid(f"{field}: {problem}", field)
+
+
 def answer(error: Exception) -> JSONResponse:
     match error:
         case RefusedError():
-            challenge = {"WWW-Authenticate": "Bearer"} if error.status == 401 else None
-            return JSONResponse({"detail": str(error), **error.facts}, error.status, challenge)
+            headers = _HEADERS.get(error.status)
+            return JSONResponse({"detail": str(error), **error.facts}, error.status, headers)
         case RequestValidationError():
-            first = error.errors()[0]
-            field, extra = printable(str(first["loc"][:2][-1])), first["type"] == "extra_forbidden"
-            problem = "is no filter of this table" if extra else printable(first["msg"])
-            return answer(invalid(f"{field}: {problem}", field))
+            field = printable(str(error.errors()[0]["loc"][:2][-1]))
+            return answer(first_problem(error.errors(), field))
         case HTTPException():
             hint = "; /openapi.json lists the streams and tables." * (error.detail == "Not Found")
             return JSONResponse(

@@ -1,6 +1,6 @@
 """How a column's values are spelled in answers, and read from URLs."""
 
-from collections.abc import Callable
+from collections.abc import Mapping
 from datetime import date
 from decimal import Decimal
 from typing import Annotated, Any
@@ -11,10 +11,19 @@ from pydantic import AfterValidator, AwareDatetime, Field
 from pydantic_core import to_json
 
 from inorder.schemas.columns import Column, Kind
+from inorder.schemas.sql import quote
+from inorder.schemas.tables.base import OtherColumn
 from inorder.schemas.values import to_stored
 
 MAX_SAFE_INTEGER = 2**53 - 1  # past it, JavaScript rounds
 
+_TIME_FORMAT = 'YYYY-MM-DD"T"HH24:MI:SS.US"Z"'
+_OTHER_TYPES = {
+    "smallint": (Kind.INTEGER, "{}"),
+    "integer": (Kind.INTEGER, "{}"),
+    "real": (Kind.FLOAT, "{}::text::float8"),  # 19.9, not 19.899999618530273
+    "json": (Kind.JSON, "to_jsonb({})"),
+}
 _DIGITS = {"type": "string", "pattern": r"^-?\d+$"}
 _SCHEMAS: dict[Kind, dict[str, Any]] = {
     Kind.TEXT: {"type": "string"},
@@ -39,11 +48,28 @@ _PARAMETERS: dict[Kind, Any] = {
 }
 
 
-def speller(column: Column, is_id: bool) -> Callable[[Any], Any] | None:
-    """What turns a value that is not null into one that any JSON parser reads exactly."""
+def readable(column: Column) -> tuple[Column, str]:
+    """A column of any type as one of ours, and the expression that gives it."""
+    name = quote(column.name)
+    if not isinstance(column, OtherColumn):
+        return column, name
+    kind, template = _OTHER_TYPES.get(column.type, (Kind.TEXT, "{}::text"))
+    if column.type.endswith("[]"):
+        kind, template = _OTHER_TYPES["json"]
+    return Column(column.name, kind, column.optional), template.format(name)
+
+
+def spelled(column: Column, is_id: bool) -> str:
+    """An expression whose JSON any parser reads exactly."""
+    name = quote(column.name)
+    if column.kind is Kind.DECIMAL or (column.kind is Kind.INTEGER and is_id):
+        return f"{name}::text"
     if column.kind is Kind.INTEGER:
-        return str if is_id else lambda n: n if abs(n) <= MAX_SAFE_INTEGER else str(n)
-    return "{:f}".format if column.kind is Kind.DECIMAL else None
+        is_safe = f"{name} BETWEEN -{MAX_SAFE_INTEGER} AND {MAX_SAFE_INTEGER}"
+        return f"CASE WHEN {is_safe} THEN to_json({name}) ELSE to_json({name}::text) END"
+    if column.kind is Kind.TIME:  # to_char gives null for infinity
+        return f"coalesce(replace(to_char({name}, '{_TIME_FORMAT}'), '.000000', ''), {name}::text)"
+    return name
 
 
 def json_schema(column: Column, is_id: bool) -> dict[str, Any]:
@@ -56,5 +82,12 @@ def parameter_type(column: Column) -> Any:
     return Annotated[_PARAMETERS[column.kind], AfterValidator(to_stored(column))]
 
 
+def json_object(members: Mapping[str, str]) -> str:
+    """From names that need no escaping, and values that are JSON already."""
+    return "{" + ",".join(f'"{name}":{value}' for name, value in members.items()) + "}"
+
+
 def json_response(content: Any, status: int = 200) -> Response:
-    return Response(to_json(content), status, media_type="application/json")
+    """Text is taken to be JSON already."""
+    body = content if isinstance(content, str) else to_json(content)
+    return Response(body, status, media_type="application/json")

@@ -3,23 +3,23 @@
 import logging
 import re
 import time
-from collections.abc import Mapping
+from contextlib import suppress
 from datetime import UTC, datetime
 from functools import partial
 from typing import Any
 
-from fastapi import HTTPException, Response
+from fastapi import Response
+from pydantic_core import to_json
 from starlette.datastructures import QueryParams
-from starlette.requests import ClientDisconnect
-from starlette.types import ASGIApp, Receive, Scope, Send
+from starlette.types import Receive, Scope
 
 from inorder.api.access import Access, Headers
-from inorder.api.applying import APPLY_TIMEOUT_S, Applier, as_records, database_time
+from inorder.api.applying import APPLY_TIMEOUT_S, Applier, Published, database_time
 from inorder.api.backend import Backend
-from inorder.api.intake import IDEMPOTENCY_KEY, MAX_BODY_BYTES, Batch, Intake
-from inorder.api.problems import FORESEEN, RefusedError, answer, invalid
-from inorder.api.wire import json_response
-from inorder.processors.records import Records
+from inorder.api.bodies import read_body
+from inorder.api.intake import IDEMPOTENCY_KEY, Batch, Intake
+from inorder.api.problems import invalid
+from inorder.api.wire import json_object, json_response
 from inorder.producers.timeline import TICK
 from inorder.schemas import InorderError, Stream
 from inorder.schemas.rows import printable
@@ -28,24 +28,6 @@ MAX_KEY_LENGTH = 255
 _QUOTED = re.compile(rb'"((?:[^"\\]|\\["\\])*)"')
 
 log = logging.getLogger("inorder.api")
-
-
-class WriteRoutes:
-    """Answers ahead of FastAPI's routing, which costs more than all else that one event needs."""
-
-    def __init__(self, app: ASGIApp, writers: Mapping[str, "Writer"]) -> None:
-        self._app, self._writers = app, writers
-
-    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        if (writer := self._writers.get(scope.get("path", ""))) is None:
-            return await self._app(scope, receive, send)
-        try:
-            if scope.get("method") != "POST":
-                raise HTTPException(405, headers={"Allow": "POST"})
-            response = await writer.post(scope, receive)
-        except FORESEEN as error:
-            response = answer(error)
-        return await response(scope, receive, send)
 
 
 class Writer:
@@ -61,7 +43,7 @@ class Writer:
         headers = dict(scope["headers"])
         self._access.check(headers, "write")
         wait, key = _wants_applied(scope["query_string"]), _idempotency_key(headers)
-        body = await _body(headers, receive)
+        body = await read_body(headers, receive)
         if wait:
             batch = await self._stamped_by_database(body, key)
         else:
@@ -73,10 +55,20 @@ class Writer:
         receipts = await self._backend.producer.send_records(self.stream, batch.records)
         if not topic_id:
             return json_response({"ids": batch.ids}, 202)
-        records = as_records(topic_id, batch.records, receipts)
+        published = Published(topic_id, batch.records, receipts)
         if by_position:
-            batch.ids.extend(self.applier.decoder.decode(records).events["event_id"])
-        return await self._apply(batch, records) if wait else json_response({"ids": batch.ids}, 202)
+            batch.ids.extend(await self._ids_by_position(published))
+        if wait:
+            return await self._apply(batch, published)
+        return json_response({"ids": batch.ids}, 202)
+
+    async def _ids_by_position(self, published: Published) -> list[str]:
+        topic_id, applier = published.topic_id, self.applier
+        if topic_id not in applier.stored_as:
+            with suppress(InorderError):  # writes go on without PostgreSQL
+                await self._backend.run(partial(applier.learn, topic_id=topic_id), 1)
+        records = published.as_records(applier.stored_as.get(topic_id, topic_id))
+        return applier.decoder.decode(records).events["event_id"].to_list()
 
     async def _stamped_by_database(self, body: bytes, key: str | None) -> Batch:
         try:
@@ -88,9 +80,9 @@ class Writer:
             return batch
         return self.intake.read(body, key, now)
 
-    async def _apply(self, batch: Batch, records: Records) -> Response:
+    async def _apply(self, batch: Batch, published: Published) -> Response:
         deadline = time.monotonic() + APPLY_TIMEOUT_S
-        work = partial(self.applier.apply, records=records, deadline=deadline)
+        work = partial(self.applier.apply, published=published, deadline=deadline)
         try:
             applied = await self._backend.run(work, APPLY_TIMEOUT_S)
         except Exception as error:  # Kafka has the events, so no failure here may look like a loss
@@ -103,7 +95,11 @@ class Writer:
             refusal = invalid(reason, reason.partition(":")[0], batch.place(index), 409)
             refusal.facts |= {"ids": batch.ids, "refused": list(applied.refusals)}
             raise refusal
-        return json_response({"ids": batch.ids, "state": applied.state})
+        members = {"ids": to_json(batch.ids).decode()}
+        members["state"] = json_object({name: page.json for name, page in applied.state.items()})
+        if cut := [name for name, page in applied.state.items() if page.next]:
+            members["cut"] = to_json(cut).decode()
+        return json_response(json_object(members))
 
 
 def _wants_applied(query: bytes) -> bool:
@@ -123,20 +119,3 @@ def _idempotency_key(headers: Headers) -> str | None:
         problem = f"{IDEMPOTENCY_KEY}: must have 1 to {MAX_KEY_LENGTH} characters"
         raise invalid(problem, IDEMPOTENCY_KEY)
     return key.decode("latin-1") if key else None
-
-
-async def _body(headers: Headers, receive: Receive) -> bytes:
-    # No page can send this type to another origin without a preflight, which we never grant.
-    media_type = headers.get(b"content-type", b"").partition(b";")[0]
-    if media_type.strip().lower() != b"application/json":
-        raise RefusedError(415, "Send JSON, with `Content-Type: application/json`.")
-    body, announced, more = bytearray(), int(headers.get(b"content-length", 0)), True
-    while max(announced, len(body)) <= MAX_BODY_BYTES:
-        if not more:
-            return bytes(body)
-        message = await receive()
-        if message["type"] == "http.disconnect":
-            raise ClientDisconnect
-        body += message.get("body", b"")
-        more = message.get("more_body", False)
-    raise RefusedError(413, f"The body is over {MAX_BODY_BYTES:,} bytes; send fewer events.")

@@ -9,7 +9,7 @@ from urllib.parse import quote
 import pytest
 from psycopg.conninfo import make_conninfo
 
-from inorder.api import listings
+from inorder.api import pages
 from inorder.schemas.catalog import load_streams
 from tests.support.api import DECLARATIONS, client_for
 from tests.support.direct import Direct
@@ -160,7 +160,7 @@ def test_bad_read_is_refused(api, path, status, field):
 
 
 def test_slow_read_is_given_up(api, tables, monkeypatch):
-    monkeypatch.setattr(listings, "READ_TIMEOUT_S", 0.1)
+    monkeypatch.setattr(pages, "READ_TIMEOUT_S", 0.1)
     with tables.connect() as blocker:
         blocker.execute("LOCK users")
         answer = api.get("/tables/users")
