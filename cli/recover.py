@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 @click.option("--accept-loss", is_flag=True, help="Go on without records that Kafka has dropped.")
 @click.option("--from-start", is_flag=True, help="Read all that Kafka holds; repeats count once.")
 def recover(settings: "Settings", stream: str, accept_loss: bool, from_start: bool) -> None:
-    """Get STREAM going again after a sink has reported a gap. Stop the processors first."""
+    """Get STREAM going again after a worker has reported a gap. Stop the processors first."""
     from inorder.broker.clients import Cluster
     from inorder.broker.topics import Topics
     from inorder.operations.recovery import recover
@@ -30,4 +30,4 @@ def recover(settings: "Settings", stream: str, accept_loss: bool, from_start: bo
         )
     for loss in restart.losses:
         click.echo(f"Lost: {loss}.")
-    click.echo(f"{stream} will be read again. Start the workers.")
+    click.echo(f"{stream} will be read again. Start the processors.")

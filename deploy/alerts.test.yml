@@ -53,7 +53,7 @@ tests:
         eval_time: 5m
         exp_alerts:
           - exp_labels: {severity: warning, instance: a}
-            exp_annotations: {summary: a is waiting for Kafka or PostgreSQL.}
+            exp_annotations: {summary: a is held up; its /readyz says why.}
       - alertname: InorderTablesStale
         eval_time: 15m
         exp_alerts:

@@ -36,7 +36,7 @@ groups:
         for: 2m
         labels: {severity: warning}
         annotations:
-          summary: "{{ $labels.instance }} is waiting for Kafka or PostgreSQL."
+          summary: "{{ $labels.instance }} is held up; its /readyz says why."
 
       # Event time, so this also fires while old events are being loaded.
       - alert: InorderTablesStale

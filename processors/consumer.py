@@ -25,14 +25,15 @@ from inorder.processors.formats import decoder_for
 from inorder.processors.losses import compaction_problems, needs_recovery
 from inorder.processors.publisher import Publisher
 from inorder.processors.records import Records
+from inorder.processors.reorder import FETCH_GAP
 from inorder.processors.watchdog import FAILURES, ProblemsOf, Watchdog
 from inorder.schemas import InorderError, Stream
 from inorder.schemas.errors import UnreachableError
 
 MAX_RECORDS = 20_000
 MAX_BYTES = 16 << 20
-GATHER_S = 0.25
-"""Between fetches, unless something is due or there is a backlog. Each has a fixed cost."""
+GATHER_RECORDS, PATIENCE_S = 2_000, 0.25
+"""Each fetch has a fixed cost, so about this many records gather first, unless something is due."""
 LINGER_S = 0.015
 """Long enough for Kafka to hand over what has gathered."""
 SLACK_S = 0.02
@@ -79,15 +80,18 @@ class StreamConsumer:
         self._source = Topic(stream.source_topic(settings.namespace), UNKNOWN_ID, 0)
         self._decoder = decoder_for(stream, settings)
         self._reorder = Reorder.configured(stream, settings)
+        hop_s = self._reorder.hop.total_seconds()
+        self._longest_gap_s = min(FETCH_GAP / 1e6, max(hop_s / 5, min(hop_s, PATIENCE_S)))
         group = stream.processor_group(settings.namespace)
-        self._reader = GroupReader(Cluster(settings), group, _TUNING)
+        tuning = _TUNING | {"fetch.wait.max.ms": int(2000 * idle_s)}
+        self._reader = GroupReader(Cluster(settings), group, tuning)
         self._reader.subscribe([self._source.name])
         self._publisher: Publisher | None = None
         self._processor: Processor | None = None
         self._read: dict[int, Commit] = {}
         self._generation = self._unread = 0
         self._retry_at = self._read_at = self._settings_at = 0.0
-        self._gathering = False
+        self._gather_s = 0.0
         self._starting = Task(stream.name, "finding its offsets")
         self._processing = _Stage(Task(stream.name, "reading records"))
         self._publishing = _Stage(Task(stream.name, "publishing batches"))
@@ -139,21 +143,22 @@ class StreamConsumer:
             self._check_compaction()
         due_in = processor.next_due() / 1e6 + SLACK_S - time.time()
         first = []
-        if self._gathering:
-            self._stop.wait(min(due_in, GATHER_S, self._reorder.hop.total_seconds()))
+        if self._gather_s:
+            self._stop.wait(min(due_in, self._gather_s))
         elif not self._unread:
             first = self._reader.wait(max(0, min(due_in, self._idle_s)))
         if self._generation != self._reader.generation or self._watchdog.is_replaced(self._source):
             self._drop()
             return None
-        if not (first or self._gathering or self._unread or due_in <= self._idle_s):
+        if not (first or self._gather_s or self._unread or due_in <= self._idle_s):
             return None
         # A backlog is taken in full batches, even if its records are so large that few fit a fetch.
-        patience = GATHER_S if self._unread > MAX_RECORDS else 0
+        patience = PATIENCE_S if self._unread > MAX_RECORDS else 0
         lots = self._reader.lots(MAX_RECORDS, MAX_BYTES, LINGER_S, patience)
         records = Records.from_messages(self._source.id, chain([first], lots))
         if self._generation != self._reader.generation:
             return None
+        gathered_in_s = time.monotonic() - self._read_at
         if records:
             RECORDS_READ.labels(self.stream.name).inc(len(records))
             self._read_at = time.monotonic()
@@ -162,7 +167,9 @@ class StreamConsumer:
         positions = {partition: at.offset for partition, at in self._read.items()}
         unread = {p: self._unread_from(p, at) for p, at in positions.items()}
         self._unread = sum(count or 0 for count in unread.values())
-        self._gathering = bool(records) and self._unread < MAX_RECORDS // 20
+        self._gather_s = 0
+        if records and self._unread < GATHER_RECORDS and len(records) < MAX_RECORDS:
+            self._gather_s = min(gathered_in_s * GATHER_RECORDS / len(records), self._longest_gap_s)
         behind = {partition for partition, count in unread.items() if count != 0}
         return Fetch(time.time_ns() // 1000, records, positions, behind)
 
@@ -194,7 +201,7 @@ class StreamConsumer:
             processor.buffer.credit_backlog(self._topics.ends(self._source))
             reader.start_at({(name, partition): at for partition, at in starts.items()})
         self._processor, self._read_at = processor, time.monotonic()
-        self._unread, self._gathering = 0, False
+        self._unread, self._gather_s = 0, 0
         self._processing.reached, self._publishing.reached = dict(starts), dict(starts)
         log.info("Reading %s, partitions %s.", name, sorted(starts))
 

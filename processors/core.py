@@ -8,12 +8,13 @@ from typing import Any
 from inorder.monitoring.metrics import AGGREGATED
 from inorder.processors import batches, lateness
 from inorder.processors.decode import Decoder
-from inorder.processors.packing import Piece, pack_events, pack_rejects
+from inorder.processors.packing import FIRST_TRY_BYTES, Piece, pack_events, pack_rejects
 from inorder.processors.records import Records
 from inorder.processors.reorder import ALWAYS, ReorderBuffer
 from inorder.processors.repeats import RecentEvents
 from inorder.schemas import Stream
-from inorder.schemas.frames import names
+from inorder.schemas.frames import names, weight
+from inorder.schemas.order import in_event_order
 from inorder.schemas.windows import Window
 
 HEARTBEAT = 5_000_000
@@ -61,6 +62,8 @@ class Processor:
         self._recent = RecentEvents(list(stream.columns))
         self._read, self._published = dict(starts), dict(starts)
         self._heartbeat_due = ALWAYS
+        self._active: set[int] = set()
+        """The partitions that have had a batch since the last heartbeat."""
         self._repeats = self._skipped = 0
         self._lateness: list[int] = []
         self._fewest = WORTH_AGGREGATING if reorder[0].hop < SHORT_HOP else 1
@@ -76,17 +79,24 @@ class Processor:
         if (released := self.buffer.release(fetch.now, fetch.behind)) is not None:
             events = self._recent.admit(released)
             self._repeats += released.height - events.height
+            if weight(events) > FIRST_TRY_BYTES:  # it may be cut between events of one instant
+                events = in_event_order(self._stream, events)
             tables = self._stream.aggregated if events.height >= self._fewest else []
             pieces += pack_events(events, tables) if events.height else []
             AGGREGATED.labels(self._stream.name).inc(events.height if tables else 0)
         by_partition: dict[int, list[dict[str, bytes]]] = {p: [] for p in self._read}
         for partition, frames in pieces:
             by_partition[partition].append(frames)
+        active = self._active
         if heartbeat := fetch.now >= self._heartbeat_due:
+            self._active = set()
             self._heartbeat_due = fetch.now - fetch.now % HEARTBEAT + HEARTBEAT
         for partition, contents in by_partition.items():
             position = min(self._read[partition], self.buffer.lowest_offset(partition))
-            if contents or heartbeat or position > self._published[partition]:
+            is_busy = position < self._read[partition] and partition in active
+            if contents or (heartbeat and not is_busy) or position > self._published[partition]:
+                if contents:
+                    self._active.add(partition)
                 *earlier, last = contents or [{}]
                 for frames in earlier:
                     yield self._output(partition, frames, self._published[partition], ALWAYS)
@@ -97,7 +107,7 @@ class Processor:
 
     def _take(self, records: Records, now: int) -> list[Piece]:
         decoded = self._decoder.decode(records)
-        self._skipped += getattr(decoded, "skipped", 0)
+        self._skipped += decoded.skipped
         if decoded.events.height:
             self._lateness = lateness.added(self._lateness, self.buffer.add(decoded.events, now))
         return list(pack_rejects(decoded.rejects)) if decoded.rejects.height else []

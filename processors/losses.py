@@ -18,7 +18,7 @@ def compaction_problems(topics: Topics, stream: Stream[Any]) -> list[str]:
     """
     namespace = topics.cluster.settings.namespace
     names = [stream.ordered_topic(namespace)]
-    if not getattr(stream, "needs_only_last_records", False):
+    if not stream.needs_only_last_records:
         names.insert(0, stream.source_topic(namespace))
     problems = []
     for name in names:

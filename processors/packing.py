@@ -68,7 +68,7 @@ def pack_rejects(rejects: pl.DataFrame) -> Iterator[Piece]:
     parts = rejects.with_columns(starts).explode(PAYLOAD_AT)
     parts = parts.with_columns(pl.col("payload").bin.slice(pl.col(PAYLOAD_AT), PAYLOAD_BYTES))
     size = pl.col("payload").bin.size().fill_null(0) + pl.col("reason").str.len_bytes() + 64
-    for name in {"key", "headers"} & set(parts.columns):
+    for name in ("key", "headers"):
         size += pl.col(name).cast(pl.Binary).bin.size().fill_null(0)
     parts = parts.with_columns(
         _piece=size.cast(pl.Int64).cum_sum().over(PARTITION) // PAYLOAD_BYTES

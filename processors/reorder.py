@@ -26,10 +26,10 @@ from inorder.schemas.windows import Window, micros
 
 MAX_BYTES = 64 << 20
 CLOCK_SKEW = 1_000_000
-LATE_WAIT = 250_000, 1_000_000
-"""A late event waits a fifth of the hop, within these bounds, for a batch to leave with."""
-UNREAD = 300_000
-"""How long a record may have waited in Kafka, between two fetches, and have that count as held."""
+LATE_WAIT = 250_000, 5_000_000
+"""A late event waits for one hop, within these bounds, for a batch to leave with."""
+FETCH_GAP = 1_000_000
+"""The longest that records gather in Kafka between fetches, or a hop. It counts as held."""
 NEVER, ALWAYS = 2**62, -(2**62)
 SLICE, SLICE_EVERY, PACE, LAST_SLICE = 2_000, 100_000, 4, 2_000_000
 """A large window leaves in slices of at least 2,000 events, about 100 ms apart: 4 times as fast as
@@ -56,12 +56,12 @@ class ReorderBuffer:
     ) -> None:
         self._length, self._hop, self._shift = map(micros, (window.size, window.hop, window.offset))
         self._grace = micros(grace)
-        self._late_wait = min(max(self._hop // 5, LATE_WAIT[0]), LATE_WAIT[1])
+        self._late_wait = min(max(self._hop, LATE_WAIT[0]), LATE_WAIT[1])
         self._order = order
         self._limit = limit
         self._partitions = {name: np.full(1, value) for name, value in _NEW_PARTITION.items()}
         self._held: list[pl.DataFrame] = []
-        self._late_due = NEVER
+        self._late, self._late_due = 0, NEVER
         self._burst: tuple[int, int] | None = None
         """While a window leaves in slices: when that began, and when its first event was due."""
         self._sliced_at = ALWAYS
@@ -88,7 +88,7 @@ class ReorderBuffer:
             rows = partition == number
             running = np.maximum.accumulate(np.maximum(newest[rows], state["newest"][number]))
             newest[rows], state["newest"][number] = running, running[-1]
-        arrived = np.maximum(clock, now - min(UNREAD, self._hop))
+        arrived = np.maximum(clock, now - min(FETCH_GAP, self._hop))
         since = np.where(offset < state["backlog_end"][partition], clock, arrived)
         late = pl.Series(LATE, state["released_before"][partition] > time)
         due = pl.Series(_DUE, since + (self._length + self._grace))
@@ -150,7 +150,7 @@ class ReorderBuffer:
             leaves |= rows & (time <= middle)
         closed = released_before[partition] > time
         leaves |= closed & (time <= self._slice_end(time[closed], due[closed], now, full))
-        self._held, self.size, self._late_due = [], 0, NEVER
+        self._held, self.size, self._late, self._late_due = [], 0, 0, NEVER
         for least in ("time", "due", "offset"):
             self._partitions[least][:] = NEVER
         staying = held.filter(pl.Series(~leaves))
@@ -180,8 +180,11 @@ class ReorderBuffer:
         partition, time, due, offset, late = numbers(
             events, PARTITION, "event_time", _DUE, OFFSET, LATE
         )
-        if late.any():
-            self._late_due = min(self._late_due, now + self._late_wait)
+        if count := int(late.sum()):
+            self._late += count
+            since = min(now, int(due[late > 0].min()) - self._length - self._grace)
+            waited_for = since + self._late_wait if self._late < SLICE else now
+            self._late_due = min(self._late_due, waited_for)
         time = np.where(late, NEVER, time)
         for least, value in {"time": time, "due": due, "offset": offset}.items():
             np.minimum.at(self._partitions[least], partition, value)

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from functools import reduce
 from itertools import compress
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import polars as pl
@@ -17,6 +17,7 @@ from inorder.processors import lateness
 from inorder.processors.batches import EVENTS, REJECTS, Batch
 from inorder.schemas import Record, Stream
 from inorder.schemas.frames import OFFSET, RECEIVED, numbers
+from inorder.schemas.order import in_event_order
 from inorder.sinks import activity, progress, registry, rejects
 from inorder.sinks.progress import Offset, Position
 from inorder.sinks.store import Outcome, Partials, store
@@ -35,21 +36,18 @@ class Delivery:
     def events(self) -> int:
         return self.batch.frames[EVENTS].height if EVENTS in self.batch.frames else 0
 
-    def split(self, events: int) -> tuple["Delivery", "Delivery"]:
-        """The first `events`, which move no offset or position, and then the rest."""
+    def split(self, stream: Stream[Any], count: int) -> tuple[Self, Self]:
+        """The first `count` events, which move no offset or position, and then the rest."""
         header, frames = self.batch.header, self.batch.frames
-        unmoved = replace(header, position=header.since, watermark=None)
-        counted = replace(header, repeats=0, skipped=0, lateness=[])
-        rest = {EVENTS: frames[EVENTS][events:]} | {n: frames[n] for n in frames.keys() & {REJECTS}}
-        return (
-            Delivery(
-                self.partition,
-                self.offset,
-                Batch(unmoved, {EVENTS: frames[EVENTS][:events]}),
-                False,
-            ),
-            Delivery(self.partition, self.offset, Batch(counted, rest)),
+        events = in_event_order(stream, frames[EVENTS])
+        first = Batch(
+            replace(header, position=header.since, watermark=None), {EVENTS: events[:count]}
         )
+        others = {EVENTS: events[count:]} | {
+            name: frames[name] for name in frames.keys() & {REJECTS}
+        }
+        rest = Batch(replace(header, repeats=0, skipped=0, lateness=[]), others)
+        return replace(self, batch=first, is_last_part=False), replace(self, batch=rest)
 
 
 def deliver(
@@ -77,7 +75,6 @@ def deliver(
         progress.set_positions(
             db, stream.name, _advance(stream.name, positions, deliveries, expected)
         )
-        db.use_indexes()
         total = Outcome()
         batches = [_renamed(stream, _from_start(d.batch, positions), positions) for d in deliveries]
         for topic_id in dict.fromkeys(batch.header.topic_id for batch in batches):

@@ -109,7 +109,7 @@ class Intake:
             with db.transaction():
                 progress.move_offsets(db, stream.name, stored, changed)
         self.topic, self.offsets = topic, moved
-        self._upkeep.wrote_to(stream)  # whoever had it before may have left deltas
+        self._upkeep.wake()  # whoever had it before may have left deltas
 
     def receive(self, message: Message) -> None:
         _, partition, offset = place_of(message)
@@ -151,13 +151,15 @@ class Intake:
             reached = Commit(at.next_offset, self._epochs[partition])
             self._reader.commit_soon((self.name, partition), reached)
         if events:  # the API may have written the repeats, and deltas
-            self._upkeep.wrote_to(self.stream, behind=_is_backlog(deliveries, outcome.applied))
+            self._upkeep.wake(behind=_is_backlog(deliveries, outcome.applied))
         if outcome.dead:
             self._warn(f"{self.stream.name} has new dead letters; see `inorder dead-letters`.")
 
     def _next_deliveries(self) -> list[Delivery]:
         if self._pending[0].events > self._most_events:
-            self._pending.extendleft(reversed(self._pending.popleft().split(self._most_events)))
+            parts = self._pending[0].split(self.stream, self._most_events)
+            self._pending[0] = parts[1]
+            self._pending.appendleft(parts[0])
         taken, room = [], self._most_events
         for delivery in self._pending:
             if (room := room - delivery.events) < 0:
@@ -182,7 +184,7 @@ class Intake:
         except ClashError:
             self._careful_until = time.monotonic() + CAREFUL_S
             raise
-        if outcome.repeated and not optimistic:
+        if (outcome.repeated or outcome.reread) and not optimistic:
             self._careful_until = time.monotonic() + CAREFUL_S
         return moved, outcome
 

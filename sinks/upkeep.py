@@ -1,16 +1,13 @@
 """What a sink does beside its deliveries, on a connection of its own so that they never wait."""
 
-import threading
 import time
-from contextlib import suppress
+from collections import defaultdict
 from math import inf
 from typing import Any
 
 from inorder.postgres.database import Database
-from inorder.postgres.errors import ClashError, NotMigratedError
 from inorder.postgres.statements import quote
 from inorder.schemas import Stream
-from inorder.schemas.errors import UnreachableError
 from inorder.sinks import registry, tables
 from inorder.sinks.engines.contract import Engine, Transaction
 
@@ -18,7 +15,8 @@ SWOLLEN_BYTES = 1 << 20
 CATCHING_UP_S = 30.0
 """How long roll-ups wait for a backlog to clear: fewer of them cost less in all."""
 EXPIRE_S = 3600.0
-TICK_S = 0.25
+VACUUM_AFTER_S = 0.03
+"""Of time spent rolling up, which stands for the number of rows that were drained."""
 
 
 def queues(db: Database, stream: Stream[Any]) -> list[str]:
@@ -27,62 +25,60 @@ def queues(db: Database, stream: Stream[Any]) -> list[str]:
 
 
 class Upkeep:
-    def __init__(self, db: Database) -> None:
-        self._db = db
-        self._written: set[Stream[Any]] = set()
-        self._pending: dict[Engine[Any], Stream[Any]] = {}
-        self._engines: dict[Stream[Any], list[Engine[Any]]] = {}
-        self._due: dict[object, float] = {}
-        self._behind_at = -inf
+    """Ticks the tables that one stream reaches: roll-ups after a write, and timeouts always."""
 
-    def wrote_to(self, stream: Stream[Any], *, behind: bool = False) -> None:
-        """May be called from another thread. `behind` says that a backlog is being drained."""
+    def __init__(self, db: Database, stream: Stream[Any]) -> None:
+        self._db, self._stream = db, stream
+        self._engines: list[Engine[Any]] = []
+        self._pending: set[Engine[Any]] = set()
+        self._due: dict[Engine[Any], float] = {}
+        self._unvacuumed_s: dict[Engine[Any], float] = defaultdict(float)
+        self._woken, self._behind_at, self._expired_at = False, -inf, -inf
+
+    def wake(self, *, behind: bool = False) -> None:
+        """After a write, from any thread. `behind` says that a backlog is being drained."""
         if behind:
             self._behind_at = time.monotonic()
-        self._written.add(stream)
-
-    def keep_running(self, stop: threading.Event) -> None:
-        """Passing troubles are left for the deliveries to report."""
-        with self._db:
-            while not stop.wait(TICK_S):
-                with suppress(ClashError, NotMigratedError, UnreachableError):
-                    self.run()
+        self._woken = True
 
     def run(self) -> None:
+        """Do what is due. A table that fails goes behind the others."""
         now = time.monotonic()
-        for stream in list(self._written):
-            if now >= self._due.get(stream, 0):
+        if self._woken:
+            if now >= self._expired_at + EXPIRE_S:
                 with self._db.transaction():
-                    self._engines[stream] = tables.engines_of(self._db, stream)
-                    self._db.run("expire_activity", stream.name)
-                self._due[stream] = now + EXPIRE_S
-            self._written.remove(stream)
-            for engine in self._engines[stream]:
+                    self._engines = self._engines or tables.engines_of(self._db, self._stream)
+                    self._db.run("expire_activity", self._stream.name)
+                self._expired_at = now
+            self._woken = False
+            for engine in self._engines:
                 if (pause := engine.pause(0)) is not None:
-                    self._pending[engine] = stream
+                    self._pending.add(engine)
                     self._due.setdefault(engine, now + pause)
         delay = CATCHING_UP_S if now < self._behind_at + 1 else 0
-        for engine in list(self._pending):
+        for engine in sorted(self._pending, key=self._due.__getitem__):
             if now >= self._due[engine] + (0 if engine.follows_clock else delay):
                 self._tick(engine)
 
     def _tick(self, engine: Engine[Any]) -> None:
-        began, stream = time.monotonic(), self._pending[engine]
+        began = time.monotonic()
         self._due[engine] = began + (engine.pause(0) or 0)
         with self._db.transaction():
-            registry.observe(self._db, stream)
+            registry.observe(self._db, self._stream)
             tx = Transaction(self._db)
-            is_unfinished = tables.tick(stream.pipeline, engine, tx)
-        if engine.follows_clock and is_unfinished:
-            self._due[engine] = began
-        else:
-            self._due[engine] = began + (engine.pause(time.monotonic() - began) or 0)
+            is_unfinished = tables.tick(self._stream.pipeline, engine, tx)
+        took_s = time.monotonic() - began
+        is_urgent = engine.follows_clock and is_unfinished
+        self._due[engine] = began + (0 if is_urgent else engine.pause(took_s) or 0)
         if tx.has_applied:  # a timeout has led to deltas, say
-            self._written.add(stream)
+            self._woken = True
         if not (is_unfinished or engine.follows_clock):
-            del self._pending[engine]
-        for name in engine.queues:
-            vacuum(self._db, name)
+            self._pending.remove(engine)
+        self._unvacuumed_s[engine] += took_s
+        if self._unvacuumed_s[engine] >= VACUUM_AFTER_S:
+            del self._unvacuumed_s[engine]
+            for name in engine.queues:
+                vacuum(self._db, name)
 
 
 def vacuum(db: Database, queue: str) -> None:

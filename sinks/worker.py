@@ -65,7 +65,7 @@ class Sink:
         require_any(streams, lambda stream: db.transact(lambda: registry.check(db, stream)))
         self._db, self._health = db, health
         self._upkeep_db = Database(settings, "sink")
-        self._upkeeps = {stream.name: Upkeep(self._upkeep_db) for stream in streams}
+        self._upkeeps = {stream.name: Upkeep(self._upkeep_db, stream) for stream in streams}
         names = [stream.ordered_topic(settings.namespace) for stream in streams]
         self._watchdog = Watchdog(Topics(Cluster(settings)), health, names)
         require_any(names, self._watchdog.find)

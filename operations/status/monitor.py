@@ -1,5 +1,6 @@
 """How each stream is doing, from PostgreSQL and Kafka. No worker is asked."""
 
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from functools import cached_property
@@ -107,6 +108,11 @@ class Monitor:
                 )
         except MissingTopicError as missing:
             problems = [str(missing)]
+        with suppress(MissingTopicError):
+            if self._topics.config(source := stream.source_topic(namespace)) is None:
+                stored.notices.append(
+                    f"Compaction of {source} would go unnoticed; grant DescribeConfigs on it."
+                )
         configured = Reorder.configured(stream, self._settings)
         return Status(
             **vars(stored),

@@ -14,11 +14,11 @@ DELTAS = "SELECT count(*) FROM _friend_call_counts_deltas"
 def test_roll_ups_wait_half_a_minute_at_most_for_a_backlog(make_direct, monkeypatch):
     direct, clock = make_direct(friend_calls), SimpleNamespace(monotonic=lambda: now)
     monkeypatch.setattr(upkeep, "time", clock)
-    keeper = upkeep.Upkeep(direct.db)
+    keeper = upkeep.Upkeep(direct.db, friend_calls)
     write_all(direct.settings, friend_calls, [[call(0, f"f{n}") for n in range(15)]])
     left = {}
     for now in (0, 10, 30, 31):
-        keeper.wrote_to(friend_calls, behind=True)
+        keeper.wake(behind=True)
         keeper.run()
         left[now] = direct.value(DELTAS)
     assert left == {0: 15, 10: 15, 30: 15, 31: 0}
@@ -28,9 +28,9 @@ def test_roll_ups_wait_half_a_minute_at_most_for_a_backlog(make_direct, monkeypa
 def test_roll_ups_resume_once_the_backlog_is_gone(make_direct, monkeypatch):
     direct, now = make_direct(friend_calls), 0
     monkeypatch.setattr(upkeep, "time", SimpleNamespace(monotonic=lambda: now))
-    keeper = upkeep.Upkeep(direct.db)
+    keeper = upkeep.Upkeep(direct.db, friend_calls)
     direct.apply(friend_calls, [call(0, "f")])
-    keeper.wrote_to(friend_calls, behind=True)
+    keeper.wake(behind=True)
     keeper.run()
     assert direct.value(DELTAS) == 1
     now = 1

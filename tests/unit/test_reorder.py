@@ -9,6 +9,7 @@ from datetime import timedelta
 import polars as pl
 import pytest
 
+from inorder.monitoring.metrics import AGGREGATED
 from inorder.processors import batches, packing, reorder
 from inorder.processors.core import Fetch, Processor
 from inorder.processors.decode import Decoder
@@ -88,14 +89,14 @@ def test_a_late_event_leaves_with_the_next_batch_and_is_marked():
     assert timeline.frames(batches.EVENTS)[0]["released_late"].to_list() == [True, False]
 
 
-def test_a_late_event_waits_a_fifth_of_the_window_at_most_and_holds_the_position():
+def test_a_late_event_waits_for_one_window_at_most_and_holds_the_position():
     timeline = Timeline()
     timeline.feed(1, 6)
     assert timeline.feed(at=1006) == [6]
     assert timeline.feed(2, b"bad", at=1010) == []
     assert timeline.position() == 2
-    assert timeline.feed(at=1010.999) == []
-    assert timeline.feed(at=1011) == [2]
+    assert timeline.feed(at=1014.999) == []
+    assert timeline.feed(at=1015) == [2]
     assert timeline.position() == 4
 
 
@@ -123,6 +124,43 @@ def test_a_long_window_has_left_two_seconds_after_it_closed(monkeypatch):
     assert timeline.feed(601, at=1600) == [0]
     assert timeline.feed(at=1601.9) == [60]
     assert timeline.feed(at=1602) == list(range(120, 600, 60))
+
+
+def test_many_late_events_leave_at_once(monkeypatch):
+    monkeypatch.setattr(reorder, "SLICE", 3)
+    timeline = Timeline()
+    timeline.feed(6)
+    assert timeline.feed(2, 1) == []
+    assert timeline.feed(3) == [1, 2, 3]
+
+
+def test_time_between_fetches_counts_as_held_but_never_more_than_a_second():
+    timeline = Timeline()
+    timeline.feed(2, waited=30)
+    assert timeline.feed(at=1004.999) == []
+    assert timeline.feed(at=1005) == [2]
+
+
+def test_only_partitions_that_have_been_silent_or_hold_nothing_get_a_heartbeat():
+    timeline = Timeline(Tumbling(900 * SECOND))
+    timeline.feed(at=1000)
+    assert timeline.feed(1, 1001, at=1001) == [1]
+    for at, partitions in [(1005, [1]), (1009, []), (1010, [0, 1])]:
+        timeline.feed(at=at)
+        assert [batch.header.partition for batch in timeline.batches] == partitions
+
+
+@pytest.mark.parametrize(("window", "aggregated"), [(5, 6), (0.1, 0)])
+def test_a_release_of_any_size_is_aggregated_unless_the_window_is_short(window, aggregated):
+    timeline, counter = Timeline(Tumbling(window * SECOND)), AGGREGATED.labels("friend-calls")
+    counted = lambda: counter.collect()[0].samples[0].value  # noqa: E731
+    before = counted()
+    timeline.feed(*(call(0, friend) for friend in "aaab"), partition=0)
+    timeline.feed(*(call(0, friend) for friend in "ac"), partition=1)
+    assert len(timeline.feed(at=1006)) == 6
+    assert counted() - before == aggregated
+    partials = [dict(f["friend", "calls"].rows()) for f in timeline.frames("friend_call_counts")]
+    assert partials == ([{"a": 3, "b": 1}, {"a": 1, "c": 1}] if aggregated else [])
 
 
 def test_each_partition_has_its_own_clock():
@@ -198,7 +236,7 @@ def test_recent_exact_repeats_are_dropped_and_counted_but_bad_records_never_are(
     assert sum(batch.header.repeats for batch in timeline.batches) == 2
     assert pl.concat(timeline.frames(batches.REJECTS))["kafka_offset"].to_list() == [2, 3]
     timeline.feed(event, event | {"friend": "another"})
-    assert timeline.feed(at=1001) == [1]
+    assert timeline.feed(at=1005) == [1]
     assert timeline.frames(batches.EVENTS)[0]["friend"].to_list() == ["another"]
 
 
@@ -229,6 +267,8 @@ def test_a_batch_of_a_later_format_is_refused_and_a_strangers_record_is_not_a_ba
     timeline.feed()
     with pytest.raises(InorderError, match="upgrade the sinks"):
         batches.decode(timeline.values[0].replace(b"inorder\x02", b"inorder\x03"))
+    first_format = timeline.values[0].replace(b"inorder\x02", b"inorder\x01")
+    assert batches.decode(first_format.replace(b'"skipped": 0,', b" " * 13)) == timeline.batches[0]
     assert batches.decode(b'{"hello": 1}') is None
 
 

@@ -166,6 +166,7 @@ def test_the_least_rights_suffice_and_no_command_shows_a_secret(services, secure
     send_and_apply(pipeline)
     ended = [pipeline.cli("status", "--json"), pipeline.cli("audit", "--source")]
     assert [each.returncode for each in ended] == [0, 0], ended
+    assert "grant DescribeConfigs" in ended[0].stdout
     shown = [each.stdout + each.stderr for each in ended] + [w.log.read_text() for w in workers]
     database_password = services.database.split(":")[2].split("@")[0]
     assert not [text for text in shown if PASSWORD in text or database_password in text]
