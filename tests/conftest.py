@@ -1,11 +1,14 @@
 """Fixtures. All tests share one Kafka and one PostgreSQL, each in a namespace of its own."""
 
+import random
+import secrets
 import tempfile
 from contextlib import ExitStack
 from dataclasses import asdict
 from functools import cache
 from pathlib import Path
 
+import hypothesis.core
 import pytest
 from hypothesis import HealthCheck
 from hypothesis import settings as hypothesis_settings
@@ -16,14 +19,30 @@ from tests.support.services import Endpoints, provide_services
 
 NO_REAL_KAFKA = "Apache Kafka could not be fetched, so an in-memory broker stands in for it"
 
-hypothesis_settings.register_profile(
-    "seeded",
-    derandomize=True,
-    database=None,
-    deadline=None,
-    suppress_health_check=list(HealthCheck),
-)
-hypothesis_settings.load_profile("seeded")
+
+def pytest_addoption(parser):
+    parser.addoption("--seed", type=int, help="Draw other examples than the usual; 0 for any.")
+
+
+def pytest_configure(config):
+    if config.option.seed == 0:
+        given = getattr(config, "workerinput", {})
+        config.option.seed = given.get("seed") or secrets.randbelow(10**6) + 1
+    seed = config.option.seed
+    options = {"database": None, "deadline": None, "suppress_health_check": list(HealthCheck)}
+    hypothesis_settings.register_profile("ours", derandomize=seed is None, **options)
+    hypothesis_settings.load_profile("ours")
+    hypothesis.core.global_force_seed = seed  # as --hypothesis-seed does
+
+
+def pytest_report_header(config):
+    return [] if config.option.seed is None else [f"examples: --seed {config.option.seed}"]
+
+
+@pytest.fixture
+def rng(request):
+    """The same for a test in every run, unless --seed is given."""
+    return random.Random(f"{request.node.name}{request.config.option.seed or ''}")
 
 
 @cache
@@ -40,6 +59,7 @@ def shared_services(config):
 
 @pytest.hookimpl(optionalhook=True)
 def pytest_configure_node(node):
+    node.workerinput["seed"] = node.config.option.seed
     node.workerinput["services"] = asdict(shared_services(node.config))
 
 

@@ -48,11 +48,6 @@ def direct(make_direct, kinds):
     return make_direct(*declarations(kinds))
 
 
-@pytest.fixture
-def rng(request):
-    return random.Random(request.node.name)
-
-
 def batches(rng, sent, sizes=(1, 7, 40, 40)):
     """Runs of one stream's events, of random lengths."""
     left = {stream: [e for s, e in sent if s is stream] for stream in (moves, pays)}

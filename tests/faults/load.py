@@ -1,6 +1,7 @@
 """Seeded traffic for the streams in `streams.py`, and the mixed clients that publish it."""
 
 import threading
+from datetime import UTC, datetime, timedelta
 from itertools import count, cycle, repeat
 from pathlib import Path
 
@@ -18,8 +19,10 @@ KEYS = {
     "friend-calls": "caller_id",
     "user-activity": "user_id",
     "orders": "order_id",
+    "payments": "order_ref",
 }
 STREAMS = str(Path(__file__).with_name("streams.py"))
+REDECLARED = str(Path(__file__).with_name("redeclared.py"))
 
 # They disagree about a key's partition, as clients in different languages do.
 CLIENTS = [
@@ -30,12 +33,17 @@ CLIENTS = [
 ]
 
 
+def moment(epoch_ms):
+    return datetime(1970, 1, 1, tzinfo=UTC) + timedelta(milliseconds=epoch_ms)
+
+
 class Traffic:
     """`events` has each stream's distinct valid events, and `broken` the records to be refused.
 
     `records` is what gets published, in order: about one in twenty is a repeat, and one in ten is
     delayed, a tenth of those by as much as ten minutes. `stragglers` follow once those are applied:
     one record in fifty, and the first few again. So, however the timing falls, keys need repairs.
+    `settled` has every record from before `settled_ms`. They go first, so that they can be pruned.
     """
 
     def __init__(self, seed, size, span_s):
@@ -64,6 +72,10 @@ class Traffic:
                 "kind": pl.lit(pl.Series(STEPS)).gather(step),
                 "amount": roll(1000),
             },
+            "payments": {
+                "order_ref": pl.format("o{}", n // 400 * 100 + roll(100)),
+                "amount": roll(1000),
+            },
         }
         time = START_MS + n * span_s * 1000 // size // TICK_MS * TICK_MS
         self.events = {
@@ -72,8 +84,15 @@ class Traffic:
         }
         records = [self._sent(stream, events) for stream, events in self.events.items()]
         everything = pl.concat(records).sort("at", maintain_order=True).drop("at")
+        self.settled_ms = START_MS + span_s * 100
+        self.broken = everything.filter(~pl.col("value").str.ends_with("}"))
+        is_settled = pl.col("time") < self.settled_ms
+        self.settled, everything = everything.filter(is_settled), everything.filter(~is_settled)
+        orders = self.events["orders"].filter(pl.col("event_time") >= self.settled_ms)["event_id"]
+        cut_short = self.broken["value"].str.extract('"event_id":"([^"]*)')
+        self.forgettable = orders.filter(~orders.is_in(cut_short.implode())).to_list()
         is_whole, straggles = pl.col("value").str.ends_with("}"), pl.int_range(pl.len()) % 50 == 49
-        self.records, self.broken = everything.filter(~straggles), everything.filter(~is_whole)
+        self.records = everything.filter(~straggles)
         again = self.records.head(40).filter(is_whole)
         self.stragglers = pl.concat([everything.filter(straggles), again])
 
@@ -81,10 +100,10 @@ class Traffic:
         return (pl.int_range(self._size).hash(next(self._salts)) % sides).cast(pl.Int64)
 
     def _ids(self):
-        """Distinct UUIDs in no order. Decimal digits are hexadecimal ones too."""
+        """Distinct UUIDv7s in no order. Decimal digits are hexadecimal ones too."""
         digits = self._roll(10**8).cast(pl.String).str.zfill(8)
         serial = pl.int_range(self._size).cast(pl.String).str.zfill(12)
-        return pl.format("{}-0000-4000-8000-{}", digits, serial)
+        return pl.format("{}-0000-7000-8000-{}", digits, serial)
 
     def _sent(self, stream, events):
         roll, value, time = self._roll, pl.col("value"), pl.col("event_time")
@@ -93,6 +112,7 @@ class Traffic:
             stream=pl.lit(stream),
             key=KEYS[stream],
             value=pl.struct(pl.all()).struct.json_encode(),
+            time=time,
             at=time + delay.otherwise(0),
         )
         again = first.with_columns(pl.col("at") + roll(600_000))
@@ -151,6 +171,6 @@ class Publisher:
 
     def _send(self, producer, size):
         now, self._records = self._records.head(size), self._records.slice(size)
-        for stream, key, value in now.iter_rows():
+        for stream, key, value, _ in now.iter_rows():
             producer.produce(self._topics[stream], value, key)
         producer.poll(0)

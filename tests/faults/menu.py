@@ -7,10 +7,12 @@ import subprocess
 import time
 import uuid
 
+import psycopg
 from confluent_kafka import Producer
 from confluent_kafka.admin import NewPartitions
 
 from tests.faults.load import KEYS, START_MS
+from tests.faults.operations import Operator
 from tests.faults.wire import COMMIT, COPY, lose_answer, lose_statement
 
 PAST_THE_SESSION_S = 7.5
@@ -85,12 +87,32 @@ def restore_postgres(stage, rng):
     )
     time.sleep(rng.uniform(1, 3))
     owner = postgres.data_folder.stat()
-    for path in (backup, *backup.rglob("*")):
-        os.chown(path, owner.st_uid, owner.st_gid)
     postgres.kill()
-    shutil.rmtree(postgres.data_folder)
-    shutil.move(backup, postgres.data_folder)
+    shutil.rmtree(data := postgres.data_folder.resolve())
+    shutil.move(backup, data)
+    for path in (data, *data.rglob("*")):
+        os.chown(path, owner.st_uid, owner.st_gid)
     postgres.start()
+
+
+def make_read_only(stage, rng):
+    """As a managed database does when it is nearly full."""
+    with psycopg.connect(stage.services.postgres.url, autocommit=True) as admin:
+        admin.execute("SET default_transaction_read_only = off")
+        for value, seconds in (("on", rng.uniform(2, 4)), ("off", 0)):
+            admin.execute(f"ALTER SYSTEM SET default_transaction_read_only = {value}")
+            admin.execute("SELECT pg_reload_conf()")
+            time.sleep(seconds)
+
+
+def fill_disk(stage, rng):
+    """PostgreSQL refuses writes or, if its log cannot grow, stops."""
+    if stage.disk is None:
+        return MISSED
+    with stage.disk.full():
+        time.sleep(rng.uniform(3, 6))
+    time.sleep(1)
+    return None if stage.services.postgres.process.running else stage.services.postgres.start()
 
 
 def stop_broker(stage, rng):
@@ -157,7 +179,8 @@ MENU = {
     "processor": _OF_WORKERS,
     "sink": _OF_WORKERS
     | {kill_in_copy: 2, freeze_in_copy: 2, lose_commit: 2, lose_commit_answer: 2},
-    "postgres": {None: 3, stop_postgres: 5, crash_postgres: 5, restore_postgres: 1},
+    "postgres": {None: 3, stop_postgres: 5, crash_postgres: 5, restore_postgres: 2, make_read_only: 3, fill_disk: 3},
+    "operator": {None: 2, Operator.prune: 2, Operator.forget: 2, Operator.post: 3},
     "kafka": {
         None: 6,
         crash_broker: 2,

@@ -7,7 +7,7 @@ from tempfile import TemporaryFile
 
 import polars as pl
 
-MINUTE = 60_000
+MINUTE, LAPSE = 60_000, 90_000
 _MOVES = {
     ("new", "placed"): "open",
     ("open", "paid"): "paid",
@@ -17,8 +17,9 @@ _MOVES = {
 _TIMES = {"event_time", "window_start", "window_end"}
 
 
-def expected(events, broken):
-    """Yield each relation's name and rows, one relation at a time."""
+def expected(events, broken, horizon=0):
+    """Yield each relation's name and rows. Three of the streams are pruned up to `horizon`."""
+    kept = pl.col("event_time") >= horizon
     bookings, calls, activity = (
         events[stream].sort("event_time", "event_id")
         for stream in ("reservations", "friend-calls", "user-activity")
@@ -38,19 +39,22 @@ def expected(events, broken):
     yield "friend_call_counts", calls.group_by("friend").len("calls")
     yield "friend_calls_1m", _windowed(calls, "friend", 1, "calls")
     yield "friend_calls_5m", _windowed(calls, "friend", 5, "calls")
-    yield "user_activity_history", activity
+    yield "user_activity_history", activity.filter(kept)
     yield "users", named.select("user_id", "name")
     yield "friend_counts", friendly.group_by("user_id").sum()
     yield "servant_counts", drawn.group_by("user_id").len("servants")
-    yield "orders_history", events["orders"]
-    yield from _orders(events["orders"])
-    yield "dead_letters", broken.select("stream", payload="value")
+    yield "orders_history", events["orders"].filter(kept)
+    yield "payments_history", events["payments"].filter(kept)
+    yield from _orders(events["orders"], kept)
+    yield "holds", _holds(events["orders"])
+    yield from _accounts(events["orders"], events["payments"], kept)
+    yield "dead_letters WHERE kind <> 'pruned'", broken.select("stream", payload="value")
 
 
-def wrong_tables(tables, events, broken):
+def wrong_tables(tables, events, broken, horizon):
     """For each relation that differs, a line that says how."""
     wrong = {}
-    for name, rows in expected(events, broken):
+    for name, rows in expected(events, broken, horizon):
         want, have = rows.cast(pl.String), _stored(tables, name, rows.columns)
         signed = pl.concat([want.with_columns(_sign=1), have.with_columns(_sign=-1)])
         surplus = signed.group_by(want.columns).sum()
@@ -63,7 +67,7 @@ def wrong_tables(tables, events, broken):
     return wrong
 
 
-def _orders(events):
+def _orders(events, kept):
     events, statuses, moves = events.sort("event_time", "event_id"), {}, []
     for order, kind in events.select("order_id", "kind").iter_rows():
         moves.append(_MOVES.get((statuses.get(order, "new"), kind)))
@@ -73,7 +77,47 @@ def _orders(events):
     orders = events.drop_nulls("status").unique("order_id", keep="last")
     yield "orders", orders.select("order_id", "status", "event_time", "amount")
     yield "orders_by_status", orders.group_by("status").agg(orders=pl.len(), value=pl.sum("amount"))
-    yield "anomalies", events.filter(pl.col("status").is_null()).select("event_id", key="order_id")
+    refused = events.filter(pl.col("status").is_null(), kept).select("event_id", key="order_id")
+    yield "anomalies WHERE table_name = 'orders'", refused
+
+
+def _holds(events):
+    """The first `placed` holds, and a `paid` within the lapse after it pays."""
+    events = events.sort("event_time", "event_id").with_row_index("place")
+    placed = events.filter(kind="placed").unique("order_id", keep="first")
+    paid = placed.join(events.filter(kind="paid"), on="order_id", suffix="_paid").filter(
+        pl.col("place_paid") > pl.col("place"),
+        pl.col("event_time_paid") <= pl.col("event_time") + LAPSE,
+    )
+    is_paid = pl.col("order_id").is_in(paid["order_id"].implode())
+    status = pl.when(is_paid).then(pl.lit("paid")).otherwise(pl.lit("expired"))
+    return placed.select("order_id", status=status)
+
+
+def _accounts(orders, payments, kept):
+    columns = "event_time", "is_payment", "event_id", "order_id", "amount"
+    both = pl.concat(
+        [
+            orders.with_columns(is_payment=False).select(columns),
+            payments.with_columns(is_payment=True, order_id="order_ref").select(columns),
+        ]
+    ).sort(columns[:3])
+    debts, dues, refusals = {}, {}, []
+    for time, is_payment, _, order, amount in both.iter_rows():
+        if dues.get(order, time) < time:
+            debts[order] += 7
+            del dues[order]
+        refusals.append(is_payment and amount > debts.get(order, 0))
+        if not is_payment:
+            debts[order], dues[order] = debts.get(order, 0) + amount, time + LAPSE
+        elif not refusals[-1]:
+            dues.pop(order, None)
+            if owed := debts.pop(order, 0) - amount:
+                debts[order] = owed
+    owed = [debt + 7 * (order in dues) for order, debt in debts.items()]
+    yield "accounts", pl.DataFrame({"order_id": list(debts), "owed": owed})
+    refused = both.filter(pl.Series(refusals), kept).select("event_id", key="order_id")
+    yield "anomalies WHERE table_name = 'accounts'", refused
 
 
 def _windowed(events, field, minutes, total):

@@ -12,18 +12,27 @@ from inorder.schemas.errors import UnreachableError
 from tests.faults import menu, oracle
 from tests.faults.crew import BrokenPromiseError, Crew
 from tests.faults.load import Publisher, Traffic
+from tests.faults.operations import Operator
+import polars as pl
 
 ROUND_S = 10
 """About how long a round takes. Its share of the events is spread over this time."""
 EVENT_TIME_PER_ROUND_S = 600
 STALLED_AFTER_S = 180
 KILLS_ALONE_EVERY = 8
+TIMEOUTS_WITHIN_S = 120
+_NOT_TIMED_OUT = (
+    "SELECT EXISTS (SELECT FROM holds WHERE status = 'held') "
+    "OR EXISTS (SELECT FROM accounts WHERE charged_at IS NOT NULL)"
+)
 
 
 @dataclass(frozen=True)
 class Stage:
     services: object
     pipeline: object
+    disk: object = None
+    """PostgreSQL's, if it can be filled."""
 
 
 @dataclass
@@ -46,6 +55,9 @@ def rounds_from(seed):
             }
             yield {part: fault for part, fault in drawn.items() if fault}
         yield {"processor": menu.kill, "sink": menu.kill}
+        # This replaces the sinks, so nothing else may strike them, nor bring back the old tables.
+        outage = rng.choice([menu.crash_postgres, menu.stop_postgres, menu.make_read_only])
+        yield {"operator": Operator.migrate} | ({"postgres": outage} if rng.random() < 0.5 else {})
 
 
 def run(stage, rounds, *, seed, faults, events, sabotage=None, say=lambda _: None):
@@ -55,11 +67,15 @@ def run(stage, rounds, *, seed, faults, events, sabotage=None, say=lambda _: Non
     with (
         Crew("processor", stage.pipeline, sabotage) as processors,
         Crew("sink", stage.pipeline, sabotage) as sinks,
+        Operator(stage.pipeline, traffic, sinks) as operator,
     ):
         targets = {"processor": processors, "sink": sinks, "postgres": stage, "kafka": stage}
+        targets["operator"] = operator
         try:
+            with Publisher(stage.pipeline, traffic.settled):
+                pass
+            _catch_up(stage, processors, sinks)
             with Publisher(stage.pipeline, traffic.records) as publisher:
-                _catch_up(stage, processors, sinks)
                 while (left := faults - report.struck.total()) > 0:
                     publisher.release(1 / (left / 3 + 1), ROUND_S)
                     faults_now, began = next(rounds), time.monotonic()
@@ -74,11 +90,22 @@ def run(stage, rounds, *, seed, faults, events, sabotage=None, say=lambda _: Non
             with Publisher(stage.pipeline, traffic.stragglers):
                 pass
             _catch_up(stage, processors, sinks)
-            report.problems = oracle.wrong_tables(stage.pipeline, traffic.events, traffic.broken)
+            operator.finish()
+            report.problems = _problems(stage, traffic, operator)
         except BrokenPromiseError as error:
             report.problems = {"workers": str(error)}
         report.exit_times = processors.exit_times + sinks.exit_times
     return report
+
+
+def _problems(stage, traffic, operator):
+    deadline = time.monotonic() + TIMEOUTS_WITHIN_S
+    while stage.pipeline.value(_NOT_TIMED_OUT) and time.monotonic() < deadline:
+        time.sleep(0.2)
+    orders = traffic.events["orders"].filter(~pl.col("event_id").is_in(operator.forgotten))
+    events = traffic.events | {"orders": orders}
+    wrong = oracle.wrong_tables(stage.pipeline, events, traffic.broken, operator.horizon_ms)
+    return wrong or operator.feed_problems()
 
 
 def _strike(faults, targets, rng):

@@ -1,17 +1,56 @@
-"""The bundled streams, and one whose state depends on every step, so late events need repair."""
+"""The bundled streams, and two with a table of every kind, so that late events need repair."""
 
+from datetime import datetime, timedelta
 from typing import Literal
 
-from inorder.schemas import Count, Event, State, Stream, Sum, Totals
+from pydantic import BaseModel
+
+from inorder.schemas import (
+    After,
+    Count,
+    Event,
+    Fold,
+    Refuse,
+    State,
+    Stream,
+    Sum,
+    Table,
+    Timeout,
+    Totals,
+)
 from inorder.schemas.bundled import friend_calls, reservations, user_activity
 
-__all__ = ["friend_calls", "orders", "reservations", "user_activity"]
+__all__ = ["friend_calls", "reservations", "user_activity"]
+
+LAPSE = timedelta(seconds=90)
 
 
 class OrderEvent(Event):
     order_id: str
     kind: Literal["placed", "paid", "shipped", "returned"]
     amount: int
+
+
+class Payment(Event):
+    order_ref: str
+    amount: int
+
+
+class Account(BaseModel):
+    owed: int
+    charged_at: datetime | None = None
+
+
+def settle(account, event):
+    """What an order owes. A debt that stands for too long costs a fee, once."""
+    owed = account.owed if account else 0
+    if isinstance(event, Timeout):
+        return Account(owed=owed + 7)
+    if isinstance(event, OrderEvent):
+        return Account(owed=owed + event.amount, charged_at=event.event_time + LAPSE)
+    if event.amount > owed:
+        raise Refuse("more than is owed")
+    return Account(owed=owed - event.amount) if owed > event.amount else None
 
 
 orders = Stream(
@@ -29,9 +68,23 @@ orders = Stream(
                 "paid": {"shipped": "shipped"},
                 "shipped": {"returned": "returned"},
             },
+            feed=True,
         ),
         "orders_by_status": Totals(
             over="orders", by="status", columns={"orders": Count(), "value": Sum("amount")}
         ),
+        "holds": State(
+            on="kind",
+            initial="new",
+            transitions={"new": {"placed": "held"}, "held": {"paid": "paid"}},
+            timeouts={"held": After(LAPSE, "expired")},
+            unmatched="ignore",
+        ),
     },
+)
+payments = Stream("payments", Payment, key="order_ref")
+
+accounts = Table(
+    "accounts",
+    Fold(settle, row=Account, due="charged_at", inputs={orders: "order_id", payments: "order_ref"}),
 )

@@ -9,15 +9,17 @@ import pytest
 from tests.faults import menu, oracle
 from tests.faults.kit import private_services
 from tests.faults.load import STREAMS, Traffic
+from tests.faults.operations import Operator
 from tests.faults.run import Stage, rounds_from, run
 from tests.support import oracle as naive
 from tests.support.pipeline import Pipeline, fresh_settings
 
 TOUR = [
-    {"processor": menu.scale, "sink": menu.scale, "kafka": menu.add_partition},
-    {"processor": menu.freeze, "sink": menu.freeze_in_copy, "kafka": menu.abort_transaction},
+    {"processor": menu.scale, "sink": menu.scale, "kafka": menu.add_partition, "operator": Operator.prune},
+    {"processor": menu.freeze, "sink": menu.freeze_in_copy, "kafka": menu.abort_transaction, "operator": Operator.post},
     {"processor": menu.scale, "sink": menu.scale, "postgres": menu.restore_postgres},
-    {"processor": menu.terminate, "sink": menu.lose_commit_answer},
+    {"operator": Operator.migrate, "postgres": menu.make_read_only},
+    {"processor": menu.terminate, "sink": menu.lose_commit_answer, "operator": Operator.forget},
     {"processor": menu.kill, "sink": menu.kill_in_copy, "kafka": menu.crash_broker},
     {"sink": menu.lose_commit},
 ]
@@ -60,7 +62,7 @@ def test_a_seed_decides_the_events_and_the_faults():
 def test_the_runners_oracle_agrees_with_the_naive_one():
     traffic = Traffic(seed=3, size=3000, span_s=400)
     events = {name.replace("-", "_"): rows.to_dicts() for name, rows in traffic.events.items()}
-    del events["orders"]
+    del events["orders"], events["payments"]
     fast = dict(oracle.expected(traffic.events, traffic.broken))
     for name, rows in naive.expected(**events).items():
         columns = naive.QUERIES[name].replace("::text", "").split(", ")
