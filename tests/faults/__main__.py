@@ -18,7 +18,9 @@ from tests.support.pipeline import Pipeline
 
 
 @click.command()
-@click.option("--seed", default=lambda: secrets.randbelow(10**6), type=int, help="By default, a new one.")
+@click.option(
+    "--seed", default=lambda: secrets.randbelow(10**6), type=int, help="By default, a new one."
+)
 @click.option("--faults", default=20, show_default=True)
 @click.option("--events", default=200_000, show_default=True, help="Distinct valid ones.")
 @click.option("--brokers", default=1, show_default=True)
@@ -27,7 +29,10 @@ def main(seed, faults, events, brokers, sabotage):
     """Run default workers on a private stack through faults. Exit 1 unless every table is right."""
     began, folder = time.monotonic(), Path(tempfile.mkdtemp(prefix="inorder-faults-"))
     click.echo(f"Seed {seed}. Logs are in {folder}, which is kept if the run fails.")
-    with (local_services(folder / "stack", brokers=brokers) as services, own_disk(services.postgres, folder / "disk") as disk,):
+    with (
+        local_services(folder / "stack", brokers=brokers) as services,
+        own_disk(services.postgres, folder / "disk") as disk,
+    ):
         settings = Settings(kafka=services.kafka, database=services.database, streams=STREAMS)
         stage = Stage(services, Pipeline(settings, folder).migrate(partitions=4), disk)
         options = {"seed": seed, "faults": faults, "events": events, "sabotage": sabotage}

@@ -179,7 +179,14 @@ MENU = {
     "processor": _OF_WORKERS,
     "sink": _OF_WORKERS
     | {kill_in_copy: 2, freeze_in_copy: 2, lose_commit: 2, lose_commit_answer: 2},
-    "postgres": {None: 3, stop_postgres: 5, crash_postgres: 5, restore_postgres: 2, make_read_only: 3, fill_disk: 3},
+    "postgres": {
+        None: 3,
+        stop_postgres: 5,
+        crash_postgres: 5,
+        restore_postgres: 2,
+        make_read_only: 3,
+        fill_disk: 3,
+    },
     "operator": {None: 2, Operator.prune: 2, Operator.forget: 2, Operator.post: 3},
     "kafka": {
         None: 6,

@@ -8,7 +8,6 @@ from dataclasses import replace
 
 import httpx2
 import polars as pl
-import psycopg
 
 from inorder.operations import forget, migrate, prune
 from inorder.postgres.database import Database

@@ -10,3 +10,4 @@ _tables = {
     "friend_counts": replace(_activity.tables["friend_counts"], strategy="trigger"),
 }
 user_activity = replace(_activity, tables=_activity.tables | _tables)
+del _activity

@@ -7,13 +7,14 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, field
 
+import polars as pl
+
 from inorder.operations.waiting import backlogs
 from inorder.schemas.errors import UnreachableError
 from tests.faults import menu, oracle
 from tests.faults.crew import BrokenPromiseError, Crew
 from tests.faults.load import Publisher, Traffic
 from tests.faults.operations import Operator
-import polars as pl
 
 ROUND_S = 10
 """About how long a round takes. Its share of the events is spread over this time."""

@@ -15,8 +15,18 @@ from tests.support import oracle as naive
 from tests.support.pipeline import Pipeline, fresh_settings
 
 TOUR = [
-    {"processor": menu.scale, "sink": menu.scale, "kafka": menu.add_partition, "operator": Operator.prune},
-    {"processor": menu.freeze, "sink": menu.freeze_in_copy, "kafka": menu.abort_transaction, "operator": Operator.post},
+    {
+        "processor": menu.scale,
+        "sink": menu.scale,
+        "kafka": menu.add_partition,
+        "operator": Operator.prune,
+    },
+    {
+        "processor": menu.freeze,
+        "sink": menu.freeze_in_copy,
+        "kafka": menu.abort_transaction,
+        "operator": Operator.post,
+    },
     {"processor": menu.scale, "sink": menu.scale, "postgres": menu.restore_postgres},
     {"operator": Operator.migrate, "postgres": menu.make_read_only},
     {"processor": menu.terminate, "sink": menu.lose_commit_answer, "operator": Operator.forget},
