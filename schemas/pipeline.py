@@ -183,4 +183,4 @@ class _Inputs:
                 f"{role} names {name!r}, from which no table can be kept; use a history, a State, "
                 "Latest, Fold or Query, or read it in a View."
             )
-        return Input(name, table.columns, table.streams)
+        return Input(name, table.columns, table.streams, key=table.key)

@@ -44,6 +44,8 @@ class Input:
     """The streams whose events reach it."""
     stream: "Stream[Any] | None" = None
     """The stream, if this is its history."""
+    key: tuple[str, ...] = ()
+    """The key, if this is a table."""
 
 
 class Inputs(Protocol):

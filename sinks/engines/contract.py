@@ -36,6 +36,8 @@ class Transaction:
     """Whether `migrate` is filling temporary tables. Feeds record nothing then."""
     repaired: int = 0
     """The keys that a late event made an engine work out again."""
+    repairs: list[str] = field(default_factory=list)
+    """The IDs of the late events that did so."""
     has_applied: bool = False
     """Whether an engine has followed a change of its inputs."""
     is_unfinished: bool = False

@@ -90,6 +90,7 @@ class FoldEngine(Engine[KeyedTable]):
             parts.append(self._with_clocks(folded.states, before))
         if late.height:
             tx.repaired += late.height
+            tx.repairs += late.select(folder.timeline.field("event_id")).to_series().to_list()
             parts.append(self._refold(tx, late, before))
         return self._write(tx, before, pl.concat(parts))
 
