@@ -1,5 +1,7 @@
-"""A pipeline's tables in memory, decoded, folded and aggregated as in production."""
+"""A pipeline's tables from given events, decoded, folded and aggregated as in production."""
 
+import pkgutil
+import secrets
 import time
 from collections.abc import Iterable, Mapping
 from datetime import UTC, datetime
@@ -9,32 +11,82 @@ import polars as pl
 from pydantic import BaseModel
 from pydantic_core import to_json
 
+from inorder.operations.migrate import migrate_database
+from inorder.postgres.database import Database
+from inorder.postgres.statements import listed, quote
 from inorder.processors.decode import Decoder
 from inorder.processors.records import Records
-from inorder.schemas import Stream
+from inorder.schemas import Settings, Stream
 from inorder.schemas.frames import OFFSET, STAMPED
 from inorder.schemas.order import in_event_order
 from inorder.schemas.pipeline import Pipeline
 from inorder.schemas.rows import to_record
-from inorder.sinks.engines import kind_of
-from inorder.sinks.engines.memory import Rows, as_rows
+from inorder.schemas.tables.base import OtherColumn
+from inorder.sinks import registry, tables
+from inorder.sinks.engines import engines, kind_of
+from inorder.sinks.engines.contract import Engine, Transaction
+from inorder.sinks.engines.memory import Frames, Rows, as_rows
+from inorder.sinks.store import store
+
+_LOCAL_POSTGRES = "inorder.stack.scratch:scratch_postgres"
+_ANOMALIES = "SELECT * FROM anomalies ORDER BY table_name, key, event_time, event_id"
 
 
 def replay(
     pipeline: Pipeline, events: Mapping[str, Iterable[Any]], until: datetime | None = None
 ) -> dict[str, Rows]:
     """The histories, each table, `anomalies` and `dead_letters`, each sorted by its key."""
-    found: dict[str, Rows] = {"anomalies": [], "dead_letters": []}
-    frames = {}
+    found: dict[str, Rows] = {"dead_letters": []}
+    histories = {}
     for name, stream in pipeline.items():
-        frames[stream.history], dead = _admitted(stream, events[name])
-        found[stream.history] = as_rows(frames[stream.history], stream.columns.values())
+        histories[stream.history], dead = _admitted(stream, events[name])
+        found[stream.history] = as_rows(histories[stream.history], stream.columns.values())
         found["dead_letters"] += dead
+    needs_sql = any(table.needs_sql for table in pipeline.in_order)
+    work_out = _in_database if needs_sql else _in_memory
+    return found | work_out(pipeline, histories, until or datetime.now(UTC))
+
+
+def _in_memory(pipeline: Pipeline, histories: Frames, until: datetime) -> dict[str, Rows]:
+    found: dict[str, Rows] = {"anomalies": []}
+    frames = dict(histories)
     for table in pipeline.in_order:
-        replayed = kind_of(table).in_memory(table, frames, until or datetime.now(UTC))
+        replayed = kind_of(table).in_memory(table, frames, until)
         found[table.name], frames[table.name] = replayed.rows, replayed.frame
         found["anomalies"] += replayed.anomalies
     return found
+
+
+def _in_database(pipeline: Pipeline, histories: Frames, until: datetime) -> dict[str, Rows]:
+    """In a schema that is never committed, so that none is left however this ends."""
+    # By name, since the local stack is a layer above this one.
+    url = Settings.load().database or pkgutil.resolve_name(_LOCAL_POSTGRES)()
+    db = Database(Settings(database=url, namespace=f"replay_{secrets.token_hex(8)}"))
+    with db, db.transaction(), db.connection.transaction(force_rollback=True):
+        migrate_database(db, pipeline, lambda *_: None)
+        for stream in pipeline.values():
+            store(db, stream, registry.enter(db, stream), "replay", histories[stream.history])
+        every, tx = engines(db, pipeline, pipeline.in_order), Transaction(db)
+        for engine in every:
+            while tables.tick(pipeline, engine, tx, until):
+                pass
+        with tx.ordinary_planner():
+            found = {engine.name: _rows(db, _sorted(engine)) for engine in every}
+            return found | {"anomalies": _rows(db, _ANOMALIES)}
+
+
+def _sorted(engine: Engine[Any]) -> str:
+    """By key, and then by the other columns. A table without a key keeps its own order."""
+    columns, key = engine.columns.values(), engine.table.key
+    others = [column.name for column in columns if not isinstance(column, OtherColumn)]
+    order = f" ORDER BY {', '.join(map(quote, [*key, *others]))}" if key else ""
+    return f"SELECT {listed(columns)} FROM {quote(engine.name)}{order}"
+
+
+def _rows(db: Database, query: str) -> Rows:
+    found = db.execute(query)
+    names = [column.name for column in found.description or ()]
+    return [dict(zip(names, row, strict=True)) for row in found]
 
 
 def _admitted(stream: Stream[Any], events: Iterable[Any]) -> tuple[pl.DataFrame, Rows]:

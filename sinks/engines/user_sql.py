@@ -10,7 +10,7 @@ import psycopg
 from inorder.postgres.catalog import columns_of_query
 from inorder.postgres.database import Database
 from inorder.postgres.errors import StatementTimeoutError, message_of
-from inorder.postgres.statements import quote, sql_type
+from inorder.postgres.statements import quote, sql_type, type_name
 from inorder.schemas.columns import Column
 from inorder.schemas.errors import DeclarationError, InorderError
 from inorder.sinks.engines.contract import Transaction
@@ -23,6 +23,7 @@ Stubs = Mapping[str, Iterable[Column]]
 # Classes of SQLSTATE: cardinality violation and data exception are the fault of a row.
 _OF_DATA = ("21", "22")
 _OF_SQL = (*_OF_DATA, "0A", "3F", "42", "54")
+_SYSTEM_COLUMNS = ("tableoid", "xmin", "xmax", "cmin", "cmax", "ctid")
 _RELATIVE_TIME = re.compile(
     r"'[^']*\b(now|today|tomorrow|yesterday)\b[^']*'(\s*::\s*text\b)?", re.IGNORECASE
 )
@@ -59,6 +60,23 @@ def columns(db: Database, query: str, inputs: Stubs) -> list[Column]:
     """What `query` gives. It writes nothing, and no input need exist. Raises `DeclarationError`."""
     with _explained(db, inputs):
         return columns_of_query(db, _stubbed(query, inputs))
+
+
+def by_name(given: Iterable[Column]) -> dict[str, Column]:
+    """A SELECT's columns as those of a relation. Raises `DeclarationError` for an unfit name."""
+    named: dict[str, Column] = {}
+    for column in given:
+        name = column.name
+        if name in named:
+            raise DeclarationError(f"its SQL gives two columns {name!r}; rename one with AS.")
+        if not name.isidentifier() or name.startswith("_") or name in _SYSTEM_COLUMNS:
+            raise DeclarationError(f"its SQL gives a column called {name!r}; rename it with AS.")
+        named[name] = column
+    return named
+
+
+def types(columns: Iterable[Column]) -> dict[str, str]:
+    return {column.name: type_name(column) for column in columns}
 
 
 def check(db: Database, query: str, inputs: Stubs) -> None:
