@@ -1,5 +1,6 @@
 """`inorder demo`."""
 
+import shlex
 import signal
 import tempfile
 from collections.abc import Callable
@@ -34,6 +35,7 @@ def demo(events: int, keep: bool, external: bool) -> None:
         show.run(events)
         if keep:
             if not external:
+                _share_settings(stack, settings, folder)
                 _open_dashboard(stack, settings, folder)
             with suppress(KeyboardInterrupt):
                 show.keep_publishing()
@@ -51,12 +53,30 @@ def _start(stack: ExitStack, folder: Path) -> tuple["Settings", Callable[[], Non
     settings = Settings(
         kafka=services.kafka,
         database=services.database,
-        streams="inorder.schemas.bundled",
+        streams="inorder.demo.streams",
         kafka_properties={"security.protocol": "plaintext"},
     )
     migrate(settings)
     workers = run_workers(["processor", "sink"], settings.variables(), folder / "logs")
     return settings, stack.enter_context(workers).check
+
+
+def _share_settings(stack: ExitStack, settings: "Settings", folder: Path) -> None:
+    """Let commands find the stack as they find that of `up`, unless one of those runs here."""
+    from inorder.schemas import InorderError
+    from inorder.schemas.settings import LOCAL_STACK_SETTINGS
+    from inorder.stack.folder import claim, write_private
+
+    file = LOCAL_STACK_SETTINGS
+    try:
+        stack.enter_context(claim(file.parent))
+        click.echo("\nCommands such as `inorder status` find this stack from this folder.")
+    except InorderError:
+        file = folder / "env"
+        click.echo(f"\nFor commands such as `inorder status`, first run: set -a; . {file}; set +a")
+    stack.callback(file.unlink, missing_ok=True)
+    variables = ((name, value) for name, value in settings.variables().items() if value)
+    write_private(file, "".join(f"{name}={shlex.quote(value)}\n" for name, value in variables))
 
 
 def _open_dashboard(stack: ExitStack, settings: "Settings", folder: Path) -> None:

@@ -10,6 +10,7 @@ import click
 from inorder.demo import events
 from inorder.demo.check import score
 from inorder.demo.events import Sent
+from inorder.demo.holds import Hold
 from inorder.monitoring.terminal import print_table, progress
 from inorder.operations.waiting import backlogs
 from inorder.postgres.database import Database
@@ -25,11 +26,12 @@ class Demo:
 
     def __init__(self, settings: Settings, check_workers: Callable[[], None]) -> None:
         self._settings, self._check_workers = settings, check_workers
-        self._streams = load_streams()
+        self._streams = load_streams(settings.streams)
 
     def run(self, size: int) -> None:
         examples = events.worked_examples()
-        self._publish(examples)
+        hold = Hold() if "seats" in self._streams else None
+        self._publish([*examples, *([hold.placed] if hold else [])])
         print_table(
             "Reservation events, as they arrive. Shiro's cancel overtakes the booking.",
             ["arrives", "reservation", "user", "action", "happened"],
@@ -42,12 +44,17 @@ class Demo:
         self._wait("Holding events until their window closes")
         with Database(self._settings) as db:
             self._show_examples(db)
+            if hold:
+                hold.wait_for_expiry(db, self._check_workers)
+                self._publish([hold.payment])
             click.echo(f"Now {size:,} events: 11% late, some by minutes, and 1% sent twice.\n")
             with progress("Publishing", size) as advance:
                 for at in range(0, size, 10_000):
                     self._publish(some := storm[at : at + 10_000])
                     advance(len(some))
             self._wait("Applying")
+            if hold:
+                hold.show(db)
             scores = score(db, examples + storm)
         print_table(
             "Against a batch job over all events, sorted and without repeats",

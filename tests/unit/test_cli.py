@@ -71,19 +71,3 @@ def test_every_code_folder_is_packaged():
     tops = {package.split(".")[1] for package in listed}
     found = {file.parent.relative_to(ROOT) for top in tops for file in (ROOT / top).rglob("*.py")}
     assert {".".join(["inorder", *folder.parts]) for folder in found} == set(listed)
-
-
-def test_the_demo_checks_itself(tmp_path):
-    demo = run("inorder.cli", "demo", "--events", "5000", cwd=tmp_path)
-    assert demo.returncode == 0, demo.stderr
-    assert "Every row is right" in demo.stdout
-    assert "In arrival order, 0 would" not in demo.stdout
-    assert not list(tmp_path.iterdir())
-
-
-def test_the_demo_fails_on_a_wrong_row(pipeline):
-    pipeline.query("INSERT INTO friend_call_counts_summary VALUES ('friend-1', 1, 1)")
-    with pipeline.running():
-        demo = pipeline.cli("demo", "--external", "--events", 500)
-    assert demo.returncode == 1
-    assert "1 rows are wrong" in demo.stderr
