@@ -87,7 +87,7 @@ class DebeziumOpener(Opener):
             raise SkippedError("a tombstone")
         try:
             op, source, at = change["op"], change["source"], change["ts_ms"]
-            position = [_sortable(part) for n in _POSITION if (part := source.get(n)) is not None]
+            position = [_sortable(source[n]) for n in _POSITION if source.get(n) is not None]
         except (LookupError, TypeError, AttributeError):
             raise InvalidEventError(_NOT_ONE) from None
         if op not in ("c", "u", "r", "d"):
@@ -100,7 +100,8 @@ class DebeziumOpener(Opener):
             raise InvalidEventError("has no position in the database's log", "source")
         row = self._row(change, op, converters)
         keys = [self._key_part(spellings, row, change, key, headers) for spellings in self._keys]
-        body = self._with_fields(row, self._fields(key, headers, None), exact)
+        fields = self._fields(key, headers, None) if self._spellings else {}
+        body = self._with_fields(row, fields, exact)
         if op != "d" and _PLACEHOLDER.search(body):
             names = (n for n, item in row.items() if _PLACEHOLDER.search(to_json(item)))
             raise InvalidEventError(_TOAST, printable(next(names, "")))

@@ -115,7 +115,8 @@ class Encoder(Generic[E]):
         A processor would make that up differently.
         """
         first = self._reader.parse(value)
-        slots = (slot for slot in self._made[type(first)] if is_default(first, slot.field))
+        own = next(slots for model, slots in self._made.items() if isinstance(first, model))
+        slots = (slot for slot in own if is_default(first, slot.field))
         if not (made := {slot: attrgetter(slot.field)(first) for slot in slots}):
             return first, first, value
         value = _with_values(value, made)

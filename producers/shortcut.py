@@ -27,7 +27,7 @@ def shortcut_for(stream: Stream[Any]) -> Shortcut:
         return lambda *_: None
     vouch, key_of, (time_field,) = reader.vouch, key_maker(stream), stream.time_fields
     widths = {model: len(model.model_fields) for model in stream.models}
-    build = stream.models[0].model_validate if len(widths) == 1 else dict
+    build = reader.validators[stream.models[0]].validate_python if len(widths) == 1 else dict
     id_fields = set(stream.id_fields)
 
     def encode(given: Any, floor: datetime, horizon: datetime) -> tuple[Any, Outgoing] | None:

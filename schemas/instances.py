@@ -6,10 +6,10 @@ from decimal import Decimal
 from functools import cache
 from itertools import repeat
 from typing import Any, Generic
-from uuid import UUID
 
 import polars as pl
 from pydantic import BaseModel
+from pydantic_core import SchemaValidator, core_schema
 
 from inorder.schemas import frames, names
 from inorder.schemas.columns import Kind, columns_of
@@ -23,7 +23,8 @@ from inorder.schemas.values import Convert, to_stored
 Stored = tuple[Any, ...]
 """A row's stored values, in the order of its model's fields."""
 
-_FROM_TEXT: dict[Kind, Convert] = {Kind.DECIMAL: Decimal, Kind.UUID: UUID}
+_uuid = SchemaValidator(core_schema.uuid_schema()).validate_python  # quicker than `UUID`
+_FROM_TEXT: dict[Kind, Convert] = {Kind.DECIMAL: Decimal, Kind.UUID: _uuid}
 _FROM_ISO: dict[Kind, Convert] = {Kind.TIME: datetime.fromisoformat, Kind.DATE: date.fromisoformat}
 
 

@@ -43,6 +43,15 @@ _UNCONSTRAINED: dict[Any, Any] = {
 }
 _PLAIN = str, int, float, bool, Decimal, UUID, date, datetime, NoneType
 _new, _set = object.__new__, object.__setattr__
+_set_fields, _set_given, _set_extra, _set_private = (
+    vars(BaseModel)[slot].__set__
+    for slot in (
+        "__dict__",
+        "__pydantic_fields_set__",
+        "__pydantic_extra__",
+        "__pydantic_private__",
+    )
+)
 
 
 def restorer(model: type[BaseModel], name: str, kind: Kind) -> Callable[[Any], Any] | None:
@@ -81,14 +90,15 @@ def builder(model: type[BaseModel]) -> Callable[[dict[str, Any]], Any]:
     """Makes an instance that owns the given values, in a fraction of `model_construct`'s time."""
     names, private = set(model.model_fields), model.__private_attributes__
     is_open = model.model_config.get("extra") == "allow"
+    is_root = model.__pydantic_root_model__
 
     def build(values: dict[str, Any]) -> Any:
         instance = _new(model)
-        _set(instance, "__dict__", values)
-        _set(instance, "__pydantic_fields_set__", names.copy())
-        if not model.__pydantic_root_model__:
-            _set(instance, "__pydantic_extra__", {} if is_open else None)
-            _set(instance, "__pydantic_private__", _private_defaults(private) if private else None)
+        _set_fields(instance, values)
+        _set_given(instance, names.copy())
+        if not is_root:
+            _set_extra(instance, {} if is_open else None)
+            _set_private(instance, _private_defaults(private) if private else None)
         return instance
 
     return build

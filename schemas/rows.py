@@ -54,7 +54,7 @@ class RowReader(Generic[E]):
     def __init__(self, stream: Stream[E]) -> None:
         self.stream, self._essential = stream, (*stream.id_fields, *stream.time_fields)
         schemas = {model: schema_of(model) for model in stream.models}
-        self._validators = {model: validator(schema) for model, schema in schemas.items()}
+        self.validators = {model: validator(schema) for model, schema in schemas.items()}
         self._tag = stream.tag and _tag_reader(stream.models[0], stream.tag)
         self.quick = quick_validator(stream)
         self.runs_code = runs_code(list(schemas.values()))
@@ -136,12 +136,16 @@ class RowReader(Generic[E]):
             record = unwrapped(record)
         try:
             event: E = self._validate(self._validator_for(record), record)
+        except SkippedError:
+            raise
         except InvalidEventError:
             if (inner := unwrapped(record)) != record:
                 return self.parse(inner)
             if cause := diagnosis(record):
                 raise InvalidEventError(cause) from None
             raise
+        if not isinstance(event, self.stream.models):
+            raise InvalidEventError(f"a validator returned {type(event).__name__}, not the model")
         return event
 
     def row(self, event: E) -> Row:
@@ -212,19 +216,19 @@ class RowReader(Generic[E]):
 
     def _validator_for(self, record: bytes) -> SchemaValidator:
         if not self._tag:
-            return self._validators[self.stream.models[0]]
-        (tag,) = self._validate(self._tag, record).values()
+            return self.validators[self.stream.models[0]]
+        (tag,) = self._validate(self._tag, record, exact=False).values()
         if not isinstance(tag, str | int):
             raise InvalidEventError("must name the event's type", self.stream.tag)
         if tag not in self.stream.tagged:
             raise self.other_type(tag)
-        return self._validators[self.stream.tagged[tag]]
+        return self.validators[self.stream.tagged[tag]]
 
-    def _validate(self, check: SchemaValidator, record: bytes) -> Any:
+    def _validate(self, check: SchemaValidator, record: bytes, *, exact: bool = True) -> Any:
         try:
             # pydantic reads a JSON number as a float, even for a Decimal field.
-            if self._long.search(record) and (exact := with_long_numbers(record)):
-                return check.validate_python(exact, strict=False)
+            if exact and self._long.search(record) and (parsed := with_long_numbers(record)):
+                return check.validate_python(parsed, strict=False)
             return check.validate_json(record)
         except ValidationError as error:
             raise _explain(error) from None

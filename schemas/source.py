@@ -9,7 +9,7 @@ from functools import cached_property
 from types import UnionType
 from typing import Any, Generic, Literal
 
-from pydantic import BaseModel
+from pydantic import BaseModel, PydanticUndefinedAnnotation
 from pydantic.fields import FieldInfo
 from typing_extensions import TypeVar
 
@@ -68,6 +68,11 @@ class Source(Generic[E]):
         """Raises `DeclarationError` for a mistake."""
         names.check_name(self.name, "stream", dashes=True)
         self._check_options()
+        for model in self.models:
+            try:
+                model.model_rebuild()
+            except PydanticUndefinedAnnotation as error:
+                raise DeclarationError(f"define {error.name} before the stream.") from None
         check_reorder(self.reorder or Tumbling(timedelta(seconds=1)), self.grace or timedelta(0))
         _ = self.tzinfo, self.columns, self.tag
         for name in self.key_fields:

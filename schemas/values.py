@@ -62,6 +62,12 @@ def _integer(value: Any) -> int:
     return whole
 
 
+def _boolean(value: Any) -> bool:
+    if value not in (True, False):
+        raise ValueError("is neither true nor false")
+    return bool(value)
+
+
 def _float(value: Any) -> float:
     if not math.isfinite(value):
         raise ValueError("is not a finite number")
@@ -98,7 +104,7 @@ _CONVERTERS: dict[Kind, Convert] = {
     Kind.INTEGER: _integer,
     Kind.FLOAT: _float,
     Kind.DECIMAL: _decimal,
-    Kind.BOOLEAN: bool,
+    Kind.BOOLEAN: _boolean,
     Kind.UUID: lambda value: str(value if isinstance(value, UUID) else UUID(value)),
     Kind.DATE: date.isoformat,
     Kind.JSON: as_jsonb,

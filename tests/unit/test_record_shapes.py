@@ -7,7 +7,7 @@ from typing import Annotated, Literal
 
 import jsonschema
 import pytest
-from pydantic import BaseModel, BeforeValidator, Field, create_model
+from pydantic import BaseModel, BeforeValidator, Field, create_model, model_validator
 
 from inorder.api.intake import Intake
 from inorder.api.problems import RefusedError
@@ -235,6 +235,20 @@ def test_a_renamed_or_widened_field_reads_both_forms():
     assert "valid string" in reason(stream, new | {"customer": 1.10})
 
 
+def test_the_client_reads_a_mapping_as_the_pipeline_does():
+    stream = stream_with(customer=(Annotated[str, Was("user")], ""), born=(datetime | None, None))
+    assert Timeline().encode(stream, at_ten(user="ann"))[0].customer == "ann"
+    with pytest.raises(InorderError, match="Epoch"):
+        Timeline().encode(stream, at_ten(born=8_640_000_000))
+
+
+def test_a_validator_that_forgets_to_return_makes_a_dead_letter():
+    class Forgetful(Named, defer_build=True):
+        _check = model_validator(mode="after")(lambda self: None)
+
+    assert "returned NoneType" in reason(Stream("s", Forgetful), at_ten())
+
+
 def test_all_that_decides_a_stored_value_is_in_the_reading():
     def reading(city=str, default=1, clean=lambda text: text.strip(), doc=None):
         address = create_model("Address", city=city, __doc__=doc)
@@ -305,6 +319,7 @@ def test_a_cloudevent_reads_alike_in_both_modes():
         (lambda: stream_with(n=Annotated[int, Epoch("s")]), "Epoch cannot use 'n'"),
         (lambda: stream_with(n=Annotated[str, Header]), "needs a name"),
         (lambda: stream_with(a=str, b=Annotated[str, Field(), Was("a")]), "still a field"),
+        (lambda: stream_with(inner="Later"), "define Later before the stream"),
         (lambda: Epoch("seconds"), "Epoch takes one of"),
     ],
 )
