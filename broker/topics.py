@@ -112,6 +112,7 @@ class Topics:
         config = {**durability, **config}
         new = NewTopic(name, partitions, replicas, config=config)
         created = self.admin.create_topics([new], request_timeout=SETTLE_S)[name]
+        wait([created], SETTLE_S)
         if self.error_code(created) in (
             KafkaError.TOPIC_AUTHORIZATION_FAILED,
             KafkaError.POLICY_VIOLATION,
@@ -183,7 +184,7 @@ class Topics:
 
     def error_code(self, future: Future[Any]) -> int | None:
         """Waits for an answer. librdkafka can lose a request when its broker goes away."""
-        if not wait([future], SETTLE_S + REQUEST_TIMEOUT_S).done:
+        if not wait([future], REQUEST_TIMEOUT_S + 1).done:
             raise self.cluster.unreachable(None)
         error = future.exception()
         return error.args[0].code() if isinstance(error, KafkaException) else None

@@ -8,7 +8,7 @@ import polars as pl
 from inorder.postgres.database import Database
 from inorder.schemas import Stream
 from inorder.schemas.frames import LATE
-from inorder.sinks import history, rejects
+from inorder.sinks import history, rejects, samples
 from inorder.sinks.engines.contract import FrameChange, Partials, Transaction, propagate
 from inorder.sinks.registry import Gate
 from inorder.sinks.tables import engines_of
@@ -64,4 +64,5 @@ def store(
         change = FrameChange(new, new.clear(), partials if new.height == events.height else None)
         propagate(tx, engines_of(db, stream), {stream.history: change})
         outcome.repaired = tx.repaired
+        samples.keep(db, stream, new, tx.repairs)
     return outcome
