@@ -1,7 +1,7 @@
 """Instances of a user's model from stored values, and back. No validator runs a second time."""
 
 from collections.abc import Callable, Sequence
-from datetime import UTC, date, datetime
+from datetime import UTC, date, datetime, timedelta
 from decimal import Decimal
 from functools import cache
 from itertools import repeat
@@ -11,21 +11,26 @@ import polars as pl
 from pydantic import BaseModel
 from pydantic_core import SchemaValidator, core_schema
 
-from inorder.schemas import frames, names
-from inorder.schemas.columns import Kind, columns_of
+from inorder.schemas import frames
+from inorder.schemas.columns import Column, Kind, columns_of
 from inorder.schemas.errors import InvalidEventError
 from inorder.schemas.restoring import builder, restorer
 from inorder.schemas.rows import printable
 from inorder.schemas.source import E, Source
 from inorder.schemas.times import SECONDS
-from inorder.schemas.values import Convert, to_stored
+from inorder.schemas.values import MAX_DECIMAL_DIGITS, MAX_INTEGER, Convert, to_stored
 
 Stored = tuple[Any, ...]
-"""A row's stored values, in the order of its model's fields."""
+"""A row's values as frames hold them, in the order of its model's fields."""
+
+_EPOCH, _MICROSECOND = datetime(1970, 1, 1, tzinfo=UTC), timedelta(microseconds=1)
 
 _uuid = SchemaValidator(core_schema.uuid_schema()).validate_python  # quicker than `UUID`
 _FROM_TEXT: dict[Kind, Convert] = {Kind.DECIMAL: Decimal, Kind.UUID: _uuid}
-_FROM_ISO: dict[Kind, Convert] = {Kind.TIME: datetime.fromisoformat, Kind.DATE: date.fromisoformat}
+_FROM_NUMBER: dict[Kind, Convert] = {
+    Kind.TIME: lambda number: _EPOCH + timedelta(0, 0, number),
+    Kind.DATE: lambda number: _EPOCH.date() + timedelta(number),
+}
 
 
 def events(source: Source[Any], frame: pl.DataFrame) -> list[Any]:
@@ -52,55 +57,66 @@ def instances(model: type[E], frame: pl.DataFrame) -> list[E]:
 
 
 class Rows(Generic[E]):
-    """The rows of a table whose columns are a model's fields."""
+    """The rows of a table whose columns are a model's fields. A fold calls both for each event."""
 
     def __init__(self, model: type[E]) -> None:
         self.columns = columns_of(model)
-        for name in self.columns:
-            names.check_field(name)
-        self._model, self._build = model, builder(model)
-        self._store = [(name, to_stored(column)) for name, column in self.columns.items()]
+        self._model, self._build, self._names = model, builder(model), tuple(self.columns)
+        self._store = [(name, _to_frame(column)) for name, column in self.columns.items()]
         self._restore = [
-            (name, _then(_FROM_ISO.get(self.columns[name].kind), restore))
+            (name, convert)
             for name, restore in _restorers(model).items()
+            if (convert := _then(_FROM_NUMBER.get(self.columns[name].kind), restore))
         ]
 
     def stored(self, row: E) -> Stored:
         """Raises `InvalidEventError` for a row that cannot be stored."""
-        if not isinstance(row, self._model):
+        if type(row) is not self._model and not isinstance(row, self._model):
             raise InvalidEventError(f"is a {type(row).__name__}, not a {self._model.__name__}")
         values, fields = [], row.__dict__
-        for name, store in self._store:
-            try:
+        try:
+            for name, store in self._store:
                 values.append(store(fields[name]))
-            except Exception as error:  # a step may have put anything there
-                raise InvalidEventError(printable(str(error)), name) from None
+        except Exception as error:  # a step may have put anything there
+            raise InvalidEventError(printable(str(error)), self._names[len(values)]) from None
         return tuple(values)
 
     def restored(self, stored: Stored) -> E:
         """A new instance, which shares nothing that can be changed with any other."""
-        row: E = self._build(
-            {
-                name: value if restore is None or value is None else restore(value)
-                for (name, restore), value in zip(self._restore, stored, strict=True)
-            }
-        )
+        fields = dict(zip(self._names, stored, strict=False))
+        for name, restore in self._restore:
+            if (value := fields[name]) is not None:
+                fields[name] = restore(value)
+        row: E = self._build(fields)
         return row
 
-    def as_stored(self, row: E) -> E:
-        """The row as it would come back from PostgreSQL."""
-        return self.restored(self.stored(row))
 
-    def frame(self, rows: Sequence[Stored]) -> pl.DataFrame:
-        columns = enumerate(self.columns.values())
-        return pl.DataFrame(
-            [series(c.name, [row[at] for row in rows], c.kind) for at, c in columns]
-        )
+def _to_frame(column: Column) -> Convert:
+    """As `to_stored`, but with dates and times as numbers. The usual value is told at a glance."""
+    store = to_stored(column)
+
+    def time(value: Any) -> int | None:
+        if type(value) is not datetime or value.tzinfo is not UTC:
+            value = (text := store(value)) and datetime.fromisoformat(text)
+        return value and (value - _EPOCH) // _MICROSECOND
+
+    def day(value: Any) -> int | None:
+        return (text := store(value)) and (date.fromisoformat(text) - _EPOCH.date()).days  # type: ignore[no-any-return]
+
+    def decimal(value: Any) -> Any:
+        is_usual = type(value) is Decimal and value.is_finite() and "E" not in (text := str(value))
+        return text if is_usual and len(text) <= MAX_DECIMAL_DIGITS else store(value)
+
+    def integer(value: Any) -> Any:
+        return value if type(value) is int and abs(value) <= MAX_INTEGER else store(value)
+
+    special = {Kind.TIME: time, Kind.DATE: day, Kind.DECIMAL: decimal, Kind.INTEGER: integer}
+    return special.get(column.kind, store)
 
 
 def series(name: str, stored: Sequence[Any], kind: Kind) -> pl.Series:
     """Stored values as a frame's column. A time may be as `quick.TIME` leaves it."""
-    if kind not in _FROM_ISO:
+    if kind not in _FROM_NUMBER:
         return pl.Series(name, stored, frames.dtype(kind))
     text = pl.Series(name, stored, pl.String)
     if kind is Kind.DATE:

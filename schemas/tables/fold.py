@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field, replace
-from datetime import UTC, date, datetime, timedelta
+from datetime import UTC, datetime, timedelta
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     from inorder.schemas.instances import Rows
     from inorder.schemas.stream import Stream
 
-_EPOCH, _MICROSECOND = datetime(1970, 1, 1, tzinfo=UTC), timedelta(microseconds=1)
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 
 
 @dataclass(frozen=True)
@@ -103,12 +103,11 @@ class FoldTable(KeyedTable):
     def stepper(self, events: Sequence["pl.DataFrame"], inputs: Sequence[int]) -> Step:
         from inorder.schemas import instances
 
-        built: list[Any] = [None] * len(inputs)
+        each = []
         for number, (source, frame) in enumerate(zip(self.sources, events, strict=True)):
-            own = [index for index, each in enumerate(inputs) if each == number]
-            some = frame if len(own) == len(inputs) else frame[own]
-            for index, event in zip(own, instances.events(source.stream, some), strict=True):
-                built[index] = event
+            own = frame.filter([n == number for n in inputs]) if events[1:] else frame
+            each.append(iter(instances.events(source.stream, own)))
+        built = [next(each[number]) for number in inputs]
         return lambda row, index: self._step(row, built[index])
 
     @property
@@ -125,7 +124,7 @@ class FoldTable(KeyedTable):
         return wanted
 
     def time_out(self, row: Row, time: int) -> Row | None:
-        return self._step(row, Timeout(_EPOCH + time * _MICROSECOND))
+        return self._step(row, Timeout(_EPOCH + timedelta(microseconds=time)))
 
     def rules(self) -> Description:
         declared = self.declared
@@ -146,21 +145,15 @@ class FoldTable(KeyedTable):
     def _step(self, row: Row | None, event: object) -> Row | None:
         """The step works on an instance of its own, and its result is as it would be stored."""
         try:
-            new = self.declared.step(row and self._rows.restored(self._spelled(row)), event)
+            new = self.declared.step(row and self._rows.restored(row), event)
         except Refuse:
             raise
         except Exception as error:  # a step's bug must not stall the partition
             raise Refuse(f"the step raised {error!r}") from None
         try:
-            return None if new is None else self._plain(self._rows.stored(new))
+            return None if new is None else self._rows.stored(new)
         except InvalidEventError as error:
             raise Refuse(f"the row cannot be stored: {error}") from None
-
-    def _spelled(self, row: Row) -> Row:
-        return _converted(row, self._times, _spell)
-
-    def _plain(self, stored: Row) -> Row:
-        return _converted(stored, self._times, _count)
 
     @cached_property
     def _rows(self) -> "Rows[Any]":
@@ -169,31 +162,5 @@ class FoldTable(KeyedTable):
         return Rows(self.declared.row)
 
     @cached_property
-    def _times(self) -> dict[int, Kind]:
-        return {at: c.kind for at, c in enumerate(self.row) if c.kind in (Kind.TIME, Kind.DATE)}
-
-    @cached_property
     def _due_at(self) -> int:
         return [column.name for column in self.row].index(self.declared.due or "")
-
-
-def _converted(row: Row, places: Mapping[int, Kind], convert: Callable[[Any, Kind], Any]) -> Row:
-    if not places:
-        return row
-    values = list(row)
-    for at, kind in places.items():
-        if values[at] is not None:
-            values[at] = convert(values[at], kind)
-    return tuple(values)
-
-
-def _spell(number: int, kind: Kind) -> str:
-    if kind is Kind.DATE:
-        return (_EPOCH.date() + timedelta(days=number)).isoformat()
-    return (_EPOCH + number * _MICROSECOND).isoformat()
-
-
-def _count(text: str, kind: Kind) -> int:
-    if kind is Kind.DATE:
-        return (date.fromisoformat(text) - _EPOCH.date()).days
-    return (datetime.fromisoformat(text) - _EPOCH) // _MICROSECOND

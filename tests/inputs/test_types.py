@@ -203,13 +203,12 @@ def test_every_type_comes_back_from_postgresql_as_the_model_read_it(make_direct)
     both = events(everything, stored), events(everything, live)
     for record, from_table, from_kafka in zip(records, *both, strict=True):
         wanted = Everything.model_validate_json(record)
-        for restored in from_table, from_kafka, rows.as_stored(wanted):
+        for restored in from_table, from_kafka, rows.restored(rows.stored(wanted)):
             same(restored, wanted)
         assert to_json(from_table.f37) == to_json(from_kafka.f37)
         assert list(from_table.f38) == list(from_kafka.f38)
-    assert rows.frame([rows.stored(row) for row in both[0]])["event_time"].equals(
-        live["event_time"]
-    )
+    at = list(rows.columns).index("event_time")
+    assert [rows.stored(row)[at] for row in both[0]] == live["event_time"].to_physical().to_list()
 
 
 class Masked(BaseModel):
