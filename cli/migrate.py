@@ -17,7 +17,11 @@ if TYPE_CHECKING:
     "--partitions", type=click.IntRange(1), default=8, show_default=True, help="For new topics."
 )
 @click.option("--dry-run", is_flag=True, help="Show the plan and change nothing.")
-@click.option("--accept-loss", is_flag=True, help="Also take the steps that lose data.")
+@click.option(
+    "--accept-loss",
+    is_flag=True,
+    help="Also take the steps that lose data, and erase removed fields.",
+)
 def migrate(settings: "Settings", partitions: int, dry_run: bool, accept_loss: bool) -> None:
     """Create or update topics and tables. Safe to repeat."""
     from inorder.operations.migrate import migrate

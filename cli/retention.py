@@ -55,6 +55,8 @@ def forget(
     stream: str | None,
 ) -> None:
     """Erase events from history and dead letters, and recompute the tables without them."""
+    from inorder.broker.clients import Cluster
+    from inorder.broker.topics import Topics
     from inorder.operations.forget import forget
     from inorder.postgres.database import Database
     from inorder.schemas.columns import KEY_KINDS, suggest
@@ -70,11 +72,12 @@ def forget(
         wanted.setdefault(field, []).append(value)
     if not any(wanted.values()):
         raise click.UsageError("Say what to forget, with --key, --event-id or --event-ids.")
+    topics = Topics(Cluster(settings))
     with Database(settings) as db:
         for each in streams:
             for field, values in wanted.items():
                 if values and field in each.columns and each.columns[field].kind in KEY_KINDS:
-                    gone = forget(db, each, each.columns[field], values)
+                    gone = forget(db, each, each.columns[field], values, topics)
                     click.echo(
                         f"{each.name}: forgot {gone.events:,} events and {gone.dead_letters:,} "
                         f"dead letters by {field}."

@@ -1,25 +1,32 @@
 """Erases events for good, and recomputes what they had led to."""
 
-import json
-import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
-from functools import reduce
-from operator import getitem
-from typing import Any
+from typing import Any, NamedTuple
 
 from psycopg import DataError
+from psycopg.types.json import Jsonb
 
+from inorder.broker.readers import read_ranges
+from inorder.broker.topics import MissingTopicError, Topics, same_topic
+from inorder.operations import dead_letters
+from inorder.operations.mentions import Mentions
+from inorder.operations.prune import finish_prune, is_half_pruned
 from inorder.postgres.database import Database
 from inorder.postgres.statements import quote
 from inorder.postgres.transfer import read
+from inorder.processors.formats import decoder_for
+from inorder.processors.letters import restored_headers
+from inorder.processors.records import Records
 from inorder.schemas import InorderError, Stream
-from inorder.schemas.columns import Column, Kind
-from inorder.schemas.frames import history_columns
-from inorder.schemas.rows import record_path
-from inorder.sinks import registry
+from inorder.schemas.columns import Column
+from inorder.schemas.frames import OFFSET, PARTITION, history_columns
+from inorder.sinks import progress, registry, samples
 from inorder.sinks.engines.contract import FrameChange, Subject, Transaction, propagate
 from inorder.sinks.tables import engines_of
+
+_NO_END = 2**63 - 1
 
 
 @dataclass(frozen=True)
@@ -28,77 +35,124 @@ class Forgotten:
     dead_letters: int
 
 
-def forget(db: Database, stream: Stream[Any], column: Column, values: Sequence[str]) -> Forgotten:
+class Extent(NamedTuple):
+    """How far a stream's source topic reaches at one moment."""
+
+    ends: Mapping[str, int]
+    """By `<topic ID>:<partition>`."""
+    topic_id: str = ""
+    unapplied: Mapping[int, range] = {}
+
+
+def forget(
+    db: Database,
+    stream: Stream[Any],
+    column: Column,
+    values: Sequence[str],
+    topics: Topics | None = None,
+) -> Forgotten:
     """Erase the events, and the dead letters, in which `column` has one of `values`.
 
-    Those IDs are refused for ever, and so is any such record that Kafka holds by now. Later events
-    with these values are taken as usual. If interrupted, it can simply be run again.
+    Those IDs are refused for ever, and so is any such record that Kafka holds by now or, without
+    `topics`, that is applied. Later ones are taken as usual. If interrupted, run it again.
     """
-    values, names = list(values), {"field": quote(column.name), "kind": str(column.kind)}
+    with db.transaction():
+        registry.check(db, stream)
+        spelled, former_names = _spelled(db, column, values), db.value("former_names", stream.name)
+        extent = extent_of(db, stream, topics)
+    unframer = decoder_for(stream, topics.cluster.settings)._unframer if topics else None
+    mentions = Mentions(stream, column, spelled, former_names, unframer)
+    places = list(_on_their_way(topics, stream, extent, mentions)) if topics else []
 
     def close_the_gate() -> None:
         registry.pause_writers(db, stream.name)
         registry.check(db, stream)
-        through = "timestamptz 'infinity'" if column.name == "event_id" else "clock_timestamp()"
-        try:
-            db.run("bar_values", stream.name, column.name, values, through=through, **names)
-        except DataError as error:
-            raise InorderError(
-                f"{column.name} is {column.kind}: {error.diag.message_primary}."
-            ) from None
+        ends = None if column.name == "event_id" else Jsonb(extent.ends)
+        db.run("bar_values", stream.name, column.name, spelled, ends)
+        if places:
+            db.run(
+                "bar_places", stream.name, extent.topic_id, *map(list, zip(*places, strict=True))
+            )
 
-    def erase() -> Forgotten:
-        registry.maintain(db, stream)
+    def erase() -> Forgotten | None:
+        if is_half_pruned(db, stream, registry.maintain(db, stream)):
+            return None
         history = quote(stream.history)
         db.run("stage_erased", history=history)
-        db.run("erase_events", values, history=history, **names)
+        db.run("erase_events", spelled, history=history, field=quote(column.name), kind=column.kind)
         db.run("bar_erased", stream.name)
-        erased = read(db, history_columns(stream), "TABLE _erased")
-        letters = _dead_letters(db, stream, column, values)
         db.run("dismiss_dead_letters", letters)
-        spelled = [value for (value,) in db.run("spelled_values", values, **names)]
+        db.run("erase_notices", list(stream.pipeline.joined[stream.name]), spelled)
+        samples.erase(db, stream)
+        erased = read(db, history_columns(stream), "TABLE _erased")
         changes = {stream.history: FrameChange(erased.clear(), erased)}
         subject = Subject(stream.history, column, spelled)
         propagate(Transaction(db), engines_of(db, stream), changes, subject)
         return Forgotten(erased.height, len(letters))
 
     db.transact(close_the_gate)
-    return db.transact(erase)
+    letters = list(_dead_letters(db, stream, mentions))
+    while (forgotten := db.transact(erase)) is None:
+        finish_prune(db, stream)  # or some tables would keep an old event, and others lose it
+    return forgotten
 
 
-def _dead_letters(
-    db: Database, stream: Stream[Any], column: Column, values: list[str]
-) -> list[int]:
-    """Those whose field has one of the values or, where that cannot be read, that hold one."""
-    spellings = {
-        spelling.encode()
-        for value in values
-        for spelling in (
-            value,
-            json.dumps(value)[1:-1],
-            json.dumps(value, ensure_ascii=False)[1:-1],
-        )
+def extent_of(db: Database, stream: Stream[Any], topics: Topics | None) -> Extent:
+    """In the caller's transaction."""
+    positions = progress.positions(db, stream.name)
+    # All of a topic that has since been deleted is in the past.
+    ends = {
+        f"{progress.lasting_id(positions, at.topic_id)}:{p}": _NO_END if topics else at.position
+        for p, at in positions.items()
     }
-    if column.kind is Kind.UUID:
-        spellings |= {
-            case(spelling) for spelling in spellings for case in (bytes.upper, bytes.lower)
-        }
-    word = re.compile(rb"(?<![\w-])(?:%s)(?![\w-])" % b"|".join(map(re.escape, spellings)))
-    source = stream.id if column.name == "event_id" else column.name
-    paths = [[column.name], *([_path(stream, source)] if isinstance(source, str) else [])]
-
-    def mentions(payload: bytes) -> bool:
-        for path in paths:
-            try:
-                return str(reduce(getitem, path, json.loads(payload))).encode() in spellings
-            except (ValueError, LookupError, TypeError, RecursionError):
-                continue
-        return word.search(payload) is not None
-
-    found = db.run("dead_letters_mentioning", stream.name, list(spellings))
-    return [letter for letter, payload in found if mentions(payload)]
+    with suppress(MissingTopicError):
+        if topics:
+            source = topics.find(stream.source_topic(db.namespace))
+            topic_id, firsts = progress.lasting_id(positions, source.id), topics.firsts(source)
+            applied = {
+                p: a.position for p, a in positions.items() if same_topic(a.topic_id, source.id)
+            }
+            unapplied = {
+                partition: range(max(firsts[partition], applied.get(partition, 0)), end)
+                for partition, end in topics.ends(source).items()
+            }
+            ends |= {f"{topic_id}:{p}": offsets.stop for p, offsets in unapplied.items()}
+            return Extent(ends, topic_id, unapplied)
+    return Extent(ends)
 
 
-def _path(stream: Stream[Any], field: str) -> list[Any]:
-    name, *inside = field.split(".")
-    return [*record_path(stream.model, name), *inside]
+def _spelled(db: Database, column: Column, values: Sequence[str]) -> list[str]:
+    try:
+        return [value for (value,) in db.run("spelled_values", list(values), kind=column.kind)]
+    except DataError as error:
+        problem = error.diag.message_primary or error
+        raise InorderError(f"{column.name} is {column.kind}: {problem}.") from None
+
+
+def _on_their_way(
+    topics: Topics, stream: Stream[Any], extent: Extent, mentions: Mentions
+) -> Iterator[tuple[int, int]]:
+    """The places of the subject's records that are not yet applied, and may be invalid."""
+    if not any(extent.unapplied.values()):
+        return
+    namespace = topics.cluster.settings.namespace
+    group, topic = stream.processor_group(namespace), stream.source_topic(namespace)
+    for messages in read_ranges(topics.cluster, group, topic, extent.unapplied):
+        records = Records.from_messages(extent.topic_id, [messages])
+        places = records.places.select(PARTITION, OFFSET).iter_rows()
+        for place, value, key, headers in zip(
+            places, records.values, records.keys or (), records.headers or (), strict=True
+        ):
+            if mentions.in_record(value, key, dict(headers or ())):
+                yield place
+
+
+def _dead_letters(db: Database, stream: Stream[Any], mentions: Mentions) -> Iterator[int]:
+    for page in dead_letters.pages(db, stream.name):
+        for letter in page:
+            headers = dict(restored_headers(letter.headers))
+            # A letter that a retry found to be a conflict still holds its record.
+            if mentions.in_record(letter.payload, letter.key, headers) or (
+                letter.kind != "invalid" and mentions.in_event(letter.payload or b"{}")
+            ):
+                yield letter.id

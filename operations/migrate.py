@@ -4,20 +4,28 @@ from collections.abc import Callable, Mapping
 from contextlib import suppress
 from typing import Any
 
+from psycopg import IntegrityError
+from psycopg.types.json import Jsonb
+
 from inorder.broker.clients import Cluster
 from inorder.broker.topics import Topics
-from inorder.operations import histories, recovery
+from inorder.operations import recovery
 from inorder.operations import topics as kafka
+from inorder.operations.forget import extent_of
 from inorder.operations.plan import KnownStream, KnownTable, Plan, make_plans
 from inorder.operations.reshaping import reshape
-from inorder.postgres.catalog import kind_of
+from inorder.postgres import catalog
 from inorder.postgres.database import Database
+from inorder.postgres.errors import message_of
+from inorder.postgres.relations import StoredTable
 from inorder.postgres.statements import quote
 from inorder.schemas import InorderError, Settings, Stream
 from inorder.schemas.catalog import load_streams
+from inorder.schemas.names import history_name
 from inorder.schemas.pipeline import Pipeline
 from inorder.sinks import registry
 from inorder.sinks.engines import engines
+from inorder.sinks.engines.contract import Engine
 
 PARTITIONS = 8
 OLDEST_POSTGRESQL = 15
@@ -55,6 +63,10 @@ def migrate(
                 kafka.ensure(topics, stream, partitions)
                 if is_new:
                     recovery.begin(db, topics, stream)
+                elif db.value("barred_by_clock", stream.name):  # by an earlier version's `forget`
+                    db.run(
+                        "end_bars_by_clock", stream.name, Jsonb(extent_of(db, stream, topics).ends)
+                    )
 
         migrate_database(db, pipeline, prepare, accept_loss, dry_run=dry_run, review=review)
     return shown
@@ -76,10 +88,14 @@ def migrate_database(
 
     def work() -> None:
         _run_migrations(db, pipeline)
-        streams = {name: KnownStream(*rest) for name, *rest in db.run("declared_streams")}
+        streams = {
+            name: KnownStream._make([*rest, catalog.types_in(db, history_name(name))])
+            for name, *rest in db.run("declared_streams")
+        }
         tables = {name: KnownTable(*rest) for name, *rest in db.run("declared_tables")}
         every = engines(db, pipeline, pipeline.in_order)
-        plans = make_plans(pipeline, every, streams, tables)
+        damaged = [engine.name for engine in every if _is_damaged(db, engine)]
+        plans = make_plans(pipeline, every, streams, tables, damaged, accept_loss)
         _refuse_taken_names(db, pipeline, plans, tables)
         review(plans)
         for plan in plans:
@@ -87,15 +103,22 @@ def migrate_database(
         for name, stream in pipeline.items():
             prepare(stream, name not in streams)
         if plans := [plan for plan in plans if plan.steps]:
-            registry.redeclare(db, [plan.stream for plan in plans])
-            for plan in (plan for plan in plans if plan.is_new):
-                histories.create(db, pipeline[plan.stream])
-            reshape(db, pipeline, every, tables, plans)
+            try:
+                reshape(db, pipeline, every, tables, plans, dry_run=dry_run)
+            except IntegrityError as error:  # no other writer is in the way, so it would recur
+                raise InorderError(
+                    f"The new rows break a key or constraint ({message_of(error)}); "
+                    "change or drop that first."
+                ) from None
         if dry_run:
             raise _UndoError
 
     with suppress(_UndoError):
         db.transact(work)
+
+
+def _is_damaged(db: Database, engine: Engine[Any]) -> bool:
+    return any(isinstance(r, StoredTable) and not r.is_whole(db) for r in engine.relations())
 
 
 def _refuse_taken_names(
@@ -105,7 +128,7 @@ def _refuse_taken_names(
     for plan in plans:
         wanted = [name for table in plan.built for name in pipeline.tables[table].relations]
         wanted += [pipeline[plan.stream].history] if plan.is_new else []
-        for taken in (name for name in wanted if name not in ours and kind_of(db, name)):
+        for taken in (name for name in wanted if name not in ours and catalog.kind_of(db, name)):
             plan.refusals.append(f"the schema already has a relation {taken}; use another name")
 
 

@@ -1,7 +1,7 @@
 """Bounds the history. Each engine keeps what the pruned events had led to."""
 
 from dataclasses import dataclass
-from datetime import datetime
+from datetime import UTC, datetime
 from functools import partial
 from typing import Any
 
@@ -33,16 +33,38 @@ def prune(
     From then on an event before it is a dead letter, since it can no longer be told from a repeat.
     If interrupted, it can simply be run again.
     """
-    pipeline = stream.pipeline
     streams, readers = db.transact(partial(_readers, db, stream))
     if kept_for := db.transact(partial(_kept_for, db, streams, readers, accept_loss)):
         return Pruned((stream.name,), 0, 0, kept_for)
+    return _prune(db, streams, readers, horizon)
 
-    def close_the_gates() -> None:
+
+def is_half_pruned(db: Database, stream: Stream[Any], gate: registry.Gate) -> bool:
+    """Whether a prune has begun, and has yet to delete its events."""
+    history = quote(stream.history)
+    if not (gate.horizon and db.value("has_events_before", gate.horizon, history=history)):
+        return False
+    return all(engine.survives_prune for engine in _readers(db, stream)[1])
+
+
+def finish_prune(db: Database, stream: Stream[Any]) -> None:
+    _prune(db, *db.transact(partial(_readers, db, stream)), datetime.min.replace(tzinfo=UTC))
+
+
+def _prune(
+    db: Database, streams: list[Stream[Any]], readers: list[Engine[Any]], wanted: datetime
+) -> Pruned:
+    stream, pipeline = streams[0], streams[0].pipeline
+
+    def close_the_gates() -> datetime:
+        """An earlier prune may have reached further, and left its work unfinished."""
         for each in streams:
             registry.pause_writers(db, each.name)
-            registry.check(db, each)
+        horizon = max(wanted, *(registry.check(db, each).horizon or wanted for each in streams))
+        for each in streams:
             db.run("raise_horizon", each.name, horizon)
+        db.run("mark_pruned", [engine.name for engine in readers])
+        return horizon
 
     def time_out(engine: Engine[Any]) -> bool:
         registry.maintain(db, stream)
@@ -56,12 +78,12 @@ def prune(
                 engine.prune(tx, horizon)
             for each in streams:
                 events += db.run("prune_history", horizon, history=quote(each.history)).rowcount
-                letters += db.run("prune_dead_letters", each.name, horizon).rowcount
+                letters += db.value("prune_dead_letters", each.name, horizon)
             db.run("prune_anomalies", [engine.name for engine in readers], horizon)
             propagate(tx, [], {})
         return Pruned(tuple(each.name for each in streams), events, letters)
 
-    db.transact(close_the_gates)  # first and apart, so that sinks are held up for a moment only
+    horizon = db.transact(close_the_gates)  # apart, so that sinks are held up for a moment only
     for engine in readers:
         while engine.follows_clock and db.transact(partial(time_out, engine)):
             pass

@@ -11,14 +11,18 @@ from psycopg.types.json import Jsonb
 
 from inorder.operations import histories
 from inorder.operations.plan import KnownTable, Plan
+from inorder.operations.renaming import relation_of
 from inorder.postgres import catalog
 from inorder.postgres.database import Database
 from inorder.postgres.relations import MaterializedView, StoredTable
 from inorder.postgres.statements import listed, quote, type_name
+from inorder.schemas.errors import DeclarationError
 from inorder.schemas.pipeline import Pipeline
 from inorder.schemas.tables.base import Inheritance
-from inorder.sinks import tables
+from inorder.sinks import registry, tables
 from inorder.sinks.engines.contract import Engine, Transaction, scopes
+
+Names = Mapping[str, str]
 
 
 def reshape(
@@ -27,42 +31,90 @@ def reshape(
     engines: Sequence[Engine[Any]],
     known: Mapping[str, KnownTable],
     plans: Sequence[Plan],
+    *,
+    dry_run: bool,
 ) -> None:
-    """The streams of `plans` have their histories, and their writers are paused."""
+    """A dry run lets sinks go on until the tables are filled, since its rows need not be exact."""
     streams = [(pipeline[plan.stream], plan) for plan in plans if plan.stream in pipeline]
     built = {name: inheritance for plan in plans for name, inheritance in plan.built.items()}
+    formers = {name: former for plan in plans for name, former in plan.renamed.items()}
     dropped = [name for plan in plans for name in plan.dropped]
-    for name in {*built, *dropped}:
-        db.run("drop_anomalies", name)
+
+    def renamed_fields(engine: Engine[Any]) -> Names:
+        own = (plan for plan in plans if plan.stream in (engine.table.streams or pipeline))
+        return {former: name for plan in own for former, name in plan.fields.renamed.items()}
+
+    for engine in (engine for engine in engines if engine.name in built and engine.table.inputs):
+        _check(db, engine)
+    if dry_run:
+        db.run("stage_anomalies")
+    else:
+        registry.redeclare(db, [plan.stream for plan in plans])
+        db.run("drop_anomalies", [*built, *formers.values(), *dropped])
     for stream, plan in streams:
-        histories.index(db, stream, without=plan.added_fields)
-        histories.stage(db, stream, plan)
+        if plan.is_new:
+            histories.create(db, stream)
+        histories.stage(db, stream, plan.fields, dry_run=dry_run)
+    read = {source.name for e in engines if e.name in built for source in e.table.inputs}
+    for engine in (engine for engine in engines if engine.name in read - built.keys()):
+        _index_input(db, engine, dry_run=dry_run)
     db.run("search_first", first="pg_temp", then=quote(db.namespace))
     for engine in (engine for engine in engines if engine.name in built):
-        _backfill(db, pipeline, engine, built[engine.name])
+        former = formers.get(engine.name, engine.name)
+        _backfill(db, pipeline, engine, built[engine.name], former, renamed_fields(engine))
     db.run("search_first", first=quote(db.namespace), then="pg_temp")
+    registry.redeclare(db, [plan.stream for plan in plans])
 
     # A table that names no input may read any of the others, so it is set free and put back.
     installed = [engine for engine in engines if engine.name in built or not engine.table.inputs]
+    known = {**known, **{n: _rename(db, known[was], was, n) for n, was in formers.items()}}
     grants = _clear_the_way(db, known, dropped, installed)
     for stream, plan in streams:
-        histories.alter(db, stream, plan)
+        histories.alter(db, stream, plan.fields)
+    for engine in installed:
+        erased = (
+            name for s, p in streams if s.name in engine.table.streams for name in p.fields.erased
+        )
+        _rename_columns(db, engine, renamed_fields(engine), list(erased))
     changed = {stream.name for stream, _ in streams}
     for engine in engines:
+        if engine.name in built and not engine.table.inputs:
+            _check(db, engine)
         if engine in installed or changed & {*engine.table.streams}:
             _install(db, engine, grants, is_built=engine in installed)
-    for stream, _ in streams:
-        db.run("declare_stream", stream.name, stream.fingerprint, Jsonb(stream.description))
+
+
+def _check(db: Database, engine: Engine[Any]) -> None:
+    try:
+        engine.check(db)
+    except DeclarationError as error:
+        raise DeclarationError(f"table {engine.name!r}: {error}") from None
+
+
+def _index_input(db: Database, engine: Engine[Any], *, dry_run: bool) -> None:
+    """For the keys by which new tables read it. An index holds up sinks, so a dry run copies it."""
+    (relation,) = (r for r in engine.relations() if r.name == engine.name)
+    assert isinstance(relation, StoredTable)
+    if not dry_run:
+        catalog.set_indexes(db, relation.name, relation.further_indexes, drop=False)
+    elif catalog.missing_indexes(db, relation.name, relation.further_indexes):
+        catalog.stage_copy(db, relation.name, f"TABLE {quote(relation.name)}", relation.indexes)
 
 
 def _backfill(
-    db: Database, pipeline: Pipeline, engine: Engine[Any], inheritance: Inheritance
+    db: Database,
+    pipeline: Pipeline,
+    engine: Engine[Any],
+    inheritance: Inheritance,
+    former: str,
+    fields: Names,
 ) -> None:
     stored = [relation for relation in engine.relations() if isinstance(relation, StoredTable)]
     for relation in stored:
         relation.stage(db)
         if relation.kept and inheritance.applies:
-            _inherit(db, relation, inheritance)
+            earlier = relation_of(relation.name, engine.name, former)
+            _inherit(db, relation, earlier, inheritance, fields)
     tx = Transaction(db, is_backfill=True)
     for scope in scopes(tx, engine):
         tables.repair(pipeline, engine, tx, scope)
@@ -73,20 +125,49 @@ def _backfill(
         db.execute(f"ANALYZE {quote(relation.name)}")
 
 
-def _inherit(db: Database, relation: StoredTable, inheritance: Inheritance) -> None:
-    if not (old := {c.name: type_name(c) for c in catalog.columns_in(db, relation.name)}):
+def _inherit(
+    db: Database, relation: StoredTable, earlier: str, inheritance: Inheritance, fields: Names
+) -> None:
+    if not (old := {c.name: c for c in catalog.columns_in(db, earlier)}):
         return
+    old = {fields[name]: column for name, column in old.items() if name in fields} | old
     values = []
     for column in relation.columns:
-        source, kind = inheritance.sources.get(column.name, column.name), type_name(column)
-        value = quote(source) if source and old.get(source) == kind else f"NULL::{kind}"
-        values.append(f"{value} AS {quote(column.name)}")
-    name = quote(relation.name)
-    rows = f"SELECT {', '.join(values)} FROM {quote(db.namespace)}.{name}"
+        source, kind = (
+            old.get(inheritance.sources.get(column.name, column.name) or ""),
+            type_name(column),
+        )
+        fits = source and (type_name(source) == kind or catalog.widens(type_name(source), kind))
+        value = quote(source.name) if source and fits else "NULL"
+        values.append(f"{value}::{kind} AS {quote(column.name)}")
+    rows = f"SELECT {', '.join(values)} FROM {quote(db.namespace)}.{quote(earlier)}"
     db.execute(
-        f"INSERT INTO {name} ({listed(relation.columns)}) "
+        f"INSERT INTO {quote(relation.name)} ({listed(relation.columns)}) "
         f"SELECT * FROM ({rows}) AS earlier WHERE {relation.kept}"
     )
+
+
+def _rename(db: Database, table: KnownTable, former: str, name: str) -> KnownTable:
+    db.run("rename_table", former, name)
+    relations = [catalog.rename(db, r, relation_of(r, former, name)) for r in table.relations]
+    return table._replace(relations=relations)
+
+
+def _rename_columns(
+    db: Database, engine: Engine[Any], fields: Names, erased: Sequence[str]
+) -> None:
+    """Those that go by a field's name follow it, in the table's changes too."""
+    for relation in engine.relations() if fields else ():
+        has = {column.name for column in catalog.columns_in(db, relation.name)}
+        columns = relation.columns if isinstance(relation, StoredTable) else engine.columns.values()
+        wanted = {column.name for column in columns}
+        for former, name in fields.items():
+            if former in has - wanted and name in wanted - has:
+                catalog.rename_column(db, relation.name, former, name)
+                if relation.name == engine.name:
+                    db.run("rename_in_changes", engine.name, former, name)
+    if gone := [name for name in erased if name not in engine.columns]:
+        db.run("erase_in_changes", engine.name, gone)
 
 
 def _clear_the_way(

@@ -88,7 +88,10 @@ def _unaccounted(db: Database, stream: Stream[Any], source: Topic, decoded: Deco
     events = decoded.events.filter(
         ~among(decoded.events, history.stored_ids(db, stream, decoded.events))
     )
-    events, rejects = history.without_forgotten(db, stream, gate, events), decoded.rejects
+    events, rejects = (
+        history.without_forgotten(db, stream, gate, source.id, events),
+        decoded.rejects,
+    )
     if gate.horizon:
         events = events.filter(pl.col("event_time") >= gate.horizon)
         rejects = rejects.filter(pl.col(RECEIVED) >= gate.horizon)

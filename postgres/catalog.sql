@@ -38,6 +38,10 @@ SELECT relname FROM pg_index JOIN pg_class ON pg_class.oid = indexrelid
 WHERE indrelid = to_regclass(quote_ident($1));
 
 -- name: index_columns
-SELECT ARRAY(SELECT attname::text FROM pg_attribute WHERE attrelid = indexrelid ORDER BY attnum)
+SELECT ARRAY(
+    SELECT coalesce(attname, '')::text FROM unnest(indkey) WITH ORDINALITY AS part (number, place)
+    LEFT JOIN pg_attribute ON (attrelid, attnum) = (indrelid, number)
+    ORDER BY place
+)
 FROM pg_index JOIN pg_class ON pg_class.oid = indexrelid
 WHERE indrelid = to_regclass(quote_ident($1)) AND relname = $2;

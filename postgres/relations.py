@@ -6,7 +6,16 @@ A relation that exists is altered rather than replaced, so that what users have 
 from collections.abc import Iterable, Sequence
 from dataclasses import KW_ONLY, dataclass
 
-from inorder.postgres.catalog import columns_in, columns_of_query, drop, kind_of, set_indexes
+from inorder.postgres.catalog import (
+    columns_in,
+    columns_of_query,
+    convert,
+    drop,
+    kind_of,
+    set_indexes,
+    types_in,
+    widens,
+)
 from inorder.postgres.database import Database
 from inorder.postgres.statements import (
     assigned,
@@ -60,8 +69,14 @@ class StoredTable:
             grants = drop(db, self.name)
             room = " WITH (fillfactor = 80)" * bool(self.unique_index)  # for updates
             _run(db, [f"CREATE TABLE {name} ({self._body}){room}", *grants])
-        present = {column.name: type_name(column) for column in columns_in(db, self.name)}
-        altered = [c for c in self.columns if present.get(c.name) != type_name(c)]
+        # With no replica identity, a publication of all tables would refuse our updates.
+        _alter(db, name, ["REPLICA IDENTITY FULL"])
+        present = types_in(db, self.name)
+        widened = [c for c in self.columns if widens(present.get(c.name, ""), type_name(c))]
+        convert(db, self.name, widened)
+        altered = [
+            c for c in self.columns if present.get(c.name) != type_name(c) and c not in widened
+        ]
         keeps_key = self._keeps_key(db, altered)
         if not keeps_key:
             db.execute(f"DELETE FROM {name}")  # TRUNCATE would look empty to older snapshots
@@ -76,12 +91,24 @@ class StoredTable:
         else:
             columns = listed(self.columns)
             db.execute(f"INSERT INTO {name} ({columns}) SELECT {columns} FROM {staged}")
-        _alter(db, name, [f"ALTER COLUMN {quote(column)} SET NOT NULL" for column in strict])
+        db.run("check_constraints")  # a table with checks pending cannot be altered
         self._index(db)
+        changes = [f"ALTER COLUMN {quote(column)} SET NOT NULL" for column in strict]
+        _alter(db, name, [*changes, *["REPLICA IDENTITY DEFAULT"] * bool(self.primary)])
+
+    def is_whole(self, db: Database) -> bool:
+        """Whether the real table has its columns, with their types, and its unique index."""
+        present, unique = types_in(db, self.name), self.unique_index
+        has_index = not unique or db.value("index_columns", self.name, unique)
+        return bool(has_index) and all(present.get(c.name) == type_name(c) for c in self.columns)
 
     def merge(self, rows: str, gone: str = "false") -> str:
         """A statement that writes those of `rows`, a FROM item called `given`, that differ."""
         others = [column for column in self.columns if column.name not in self.primary]
+        shown, stamp = [column for column in others if not column.name.startswith("_")], "now()"
+        if shown != others:
+            is_same = f"({listed(shown, 'stored')}) IS NOT DISTINCT FROM ({listed(shown, 'given')})"
+            stamp = f"CASE WHEN {is_same} THEN stored.{UPDATED_AT} ELSE now() END"
         return statement(
             "merge_rows",
             table=quote(self.name),
@@ -90,7 +117,7 @@ class StoredTable:
             gone=gone,
             stored_values=listed(others, "stored"),
             given_values=listed(others, "given"),
-            assignments=assigned(others, "given") + f", {UPDATED_AT} = now()" * self.is_stamped,
+            assignments=assigned(others, "given") + f", {UPDATED_AT} = {stamp}" * self.is_stamped,
             columns=listed(self.columns),
             values=listed(self.columns, "given"),
         )
@@ -123,8 +150,7 @@ class StoredTable:
         changes += [f"ADD COLUMN {defined([column])}" for column in altered]
         changes += [f"ADD COLUMN {_STAMP}"] * (self.is_stamped and UPDATED_AT not in present)
         changes += [f"ALTER COLUMN {quote(n)} DROP NOT NULL" for n in staying if n not in strict]
-        # With no replica identity, a publication of all tables would refuse our updates.
-        _alter(db, quote(self.name), [*changes, "REPLICA IDENTITY FULL"])
+        _alter(db, quote(self.name), changes)
 
     def _never_null(self, db: Database, staged: str) -> list[str]:
         if self.required is None:
@@ -150,9 +176,13 @@ class StoredTable:
             )
         self.set_indexes(db)
 
-    def set_indexes(self, db: Database) -> None:
+    @property
+    def further_indexes(self) -> list[Sequence[str]]:
         key = tuple(self.primary or self.unique or ())
-        set_indexes(db, self.name, [i for i in self.indexes if tuple(i) != key[: len(i)]])
+        return [index for index in self.indexes if tuple(index) != key[: len(index)]]
+
+    def set_indexes(self, db: Database) -> None:
+        set_indexes(db, self.name, self.further_indexes)
 
 
 @dataclass(frozen=True)

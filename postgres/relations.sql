@@ -12,3 +12,7 @@ CREATE OR REPLACE FUNCTION {function}() RETURNS trigger
 LANGUAGE plpgsql SET search_path FROM CURRENT AS {body};
 CREATE OR REPLACE TRIGGER {function} AFTER INSERT ON {table}
 REFERENCING NEW TABLE AS _inserted FOR EACH STATEMENT EXECUTE FUNCTION {function}();
+
+-- name: check_constraints
+-- Deferred ones too, which a dry run would otherwise never meet.
+SET CONSTRAINTS ALL IMMEDIATE;

@@ -6,12 +6,22 @@ WHERE table_name = $1 AND id > $2
 ORDER BY id
 LIMIT 1000;
 
+-- name: open_cursor
+INSERT INTO _cursors AS stored VALUES ($1, $2, $3)
+ON CONFLICT (table_name, reader) DO UPDATE SET last_id = greatest(stored.last_id, excluded.last_id)
+RETURNING last_id;
+
 -- name: read_cursor
 SELECT last_id FROM _cursors WHERE table_name = $1 AND reader = $2;
 
 -- name: move_cursor
-INSERT INTO _cursors VALUES ($1, $2, $3)
-ON CONFLICT (table_name, reader) DO UPDATE SET last_id = excluded.last_id;
+-- After a restore the cursor stands elsewhere, or the change is not there.
+UPDATE _cursors SET last_id = $4
+WHERE (table_name, reader, last_id) = ($1, $2, $3)
+    AND EXISTS (SELECT FROM changes WHERE (table_name, id, change_id) = ($1, $4, $5));
+
+-- name: newest_change_among
+SELECT max(id) FROM changes WHERE table_name = $1 AND id = ANY($2::bigint[]);
 
 -- name: has_feed
-SELECT feed FROM _tables WHERE name = $1;
+SELECT name, feed FROM _tables WHERE $1 IN (name, former_name) ORDER BY name = $1 DESC LIMIT 1;

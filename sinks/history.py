@@ -10,7 +10,7 @@ from inorder.postgres.statements import listed, literal, quote, statement
 from inorder.postgres.transfer import as_rows, copy_in, read, stored_among
 from inorder.schemas import Stream
 from inorder.schemas.columns import Column, Kind
-from inorder.schemas.frames import LATE, RECEIVED, STAMPED, among, history_columns
+from inorder.schemas.frames import ARRIVAL, LATE, STAMPED, among, history_columns
 from inorder.sinks.registry import Gate
 
 _LINE = Column("_line", Kind.INTEGER)
@@ -26,7 +26,13 @@ class Admitted:
 
 
 def admit(
-    db: Database, stream: Stream[Any], gate: Gate, events: pl.DataFrame, *, optimistic: bool
+    db: Database,
+    stream: Stream[Any],
+    gate: Gate,
+    events: pl.DataFrame,
+    *,
+    topic_id: str,
+    optimistic: bool,
 ) -> Admitted:
     """Store the events that are new, in the order given.
 
@@ -34,7 +40,7 @@ def admit(
     let through is late. Either way, the unique index fails the transaction should one of the events
     be there after all.
     """
-    events = without_forgotten(db, stream, gate, events)
+    events = without_forgotten(db, stream, gate, topic_id, events)
     refused = {}
     if gate.horizon and (too_old := events["event_time"] < gate.horizon).any():
         reason = f"event_time: history is pruned up to {gate.horizon.isoformat()}"
@@ -58,13 +64,16 @@ def stored_ids(db: Database, stream: Stream[Any], events: pl.DataFrame) -> pl.Se
 
 
 def without_forgotten(
-    db: Database, stream: Stream[Any], gate: Gate, events: pl.DataFrame
+    db: Database, stream: Stream[Any], gate: Gate, topic_id: str, events: pl.DataFrame
 ) -> pl.DataFrame:
     for field in stream.columns.keys() & set(gate.forgotten_by):
-        columns = _LINE, stream.columns[field], Column(RECEIVED, Kind.TIME)
-        given, arrays = as_rows(events.with_row_index(_LINE.name), columns, first=3)
+        column, value = stream.columns[field], f"given.{quote(field)}"
+        if column.kind is Kind.DECIMAL:  # it was an integer when its value was forgotten
+            value = f"trim_scale({value})"
+        columns = _LINE, column, *(c for c in ARRIVAL if c.name != LATE)
+        given, arrays = as_rows(events.with_row_index(_LINE.name), columns, first=4)
         found = db.run(
-            "forgotten_lines", stream.name, field, *arrays, given=given, field=quote(field)
+            "forgotten_lines", stream.name, field, topic_id, *arrays, given=given, value=value
         )
         if lines := [line for (line,) in found]:
             events = events.filter(~pl.int_range(pl.len()).is_in(lines))

@@ -10,11 +10,14 @@ WHERE _is_same OR ({stored_fields}) IS DISTINCT FROM ({given_fields})
     OR (stored.event_time <> given.event_time AND NOT given._stamped);
 
 -- name: forgotten_lines
+-- Only what an earlier version forgot has a time as its limit.
 SELECT given._line
 FROM {given}
-WHERE given.received_at <= (
-    SELECT received_through FROM _forgotten AS forgotten
-    WHERE (forgotten.stream, forgotten.field, forgotten.digest) = ($1, $2, _digest(given.{field}::text))
+WHERE (
+    SELECT given.received_at <= received_through
+        AND (ends IS NULL OR given.kafka_offset < (ends ->> ($3 || ':' || given.kafka_partition))::bigint)
+    FROM _forgotten AS forgotten
+    WHERE (forgotten.stream, forgotten.field, forgotten.digest) = ($1, $2, _digest({value}::text))
 );
 
 -- name: dismiss_dead_letters

@@ -106,7 +106,7 @@ def _check_columns(db: Database, stream: Stream[Any]) -> None:
     tables[stream.history] = history_columns(stream)
     declared = [(name, c.name, type_name(c)) for name, columns in tables.items() for c in columns]
     if mismatch := db.value("column_mismatch", *map(list, zip(*declared, strict=True))):
-        raise OutdatedError(f"The column {mismatch} as declared; alter it back, or restore it.")
+        raise OutdatedError(f"The column {mismatch} as declared; run `inorder migrate`.")
 
 
 def check_version(version: int | None) -> None:

@@ -10,6 +10,11 @@ WHERE NOT EXISTS (
     SELECT FROM _forgotten
     WHERE stream = $1 AND field = '_place' AND digest = _place($3, kafka_partition, kafka_offset)
     OFFSET 0
+) AND NOT EXISTS (
+    SELECT FROM _pruned JOIN _streams USING (stream)
+    WHERE (stream, topic_id, partition) = ($1, $3, kafka_partition) AND kafka_offset < end_offset
+        AND (received_at < horizon OR untimed)
+    OFFSET 0
 )
 ON CONFLICT DO NOTHING;
 

@@ -17,7 +17,9 @@ from inorder.processors.formats import decoder_for
 from inorder.processors.packing import PAYLOAD_AT
 from inorder.processors.records import Records
 from inorder.schemas import Stream
-from inorder.schemas.frames import OFFSET, PARTITION, names, no_events
+from inorder.schemas.columns import Column
+from inorder.schemas.frames import OFFSET, PARTITION, dtype, names, no_events
+from inorder.schemas.instances import series
 
 
 def reread(topics: Topics, stream: Stream[Any], batches: Sequence[Batch]) -> list[Batch]:
@@ -58,7 +60,7 @@ def _replaced(stream: Stream[Any], batch: Batch, decoded: Sequence[Decoded]) -> 
     unread = ~pl.col(OFFSET).is_in([offset for part in events + rejects for offset in part[OFFSET]])
     layout = no_events(stream)
     if EVENTS in batch.frames:
-        events.append(batch.frames[EVENTS].filter(unread))
+        events.append(_conformed(stream, batch.frames[EVENTS].filter(unread)))
     if REJECTS in batch.frames:
         rejects.append(batch.frames[REJECTS].filter(unread))
     joined = pl.concat([layout, *events], how="diagonal").select(layout.columns)
@@ -66,3 +68,16 @@ def _replaced(stream: Stream[Any], batch: Batch, decoded: Sequence[Decoded]) -> 
         {REJECTS: pl.concat(rejects, how="diagonal")} if rejects else {}
     )
     return Batch(replace(batch.header, fingerprint=stream.fingerprint), frames)
+
+
+def _conformed(stream: Stream[Any], events: pl.DataFrame) -> pl.DataFrame:
+    """Events that were read under another declaration, as `migrate` would have left them."""
+
+    def value(column: Column) -> pl.Expr:
+        former = stream.reading["columns"][column.name].get("was")
+        if found := next((name for name in (column.name, former) if name in events.columns), None):
+            return pl.col(found).cast(dtype(column.kind)).alias(column.name)
+        default = series(column.name, [stream.defaults.get(column.name)], column.kind)
+        return pl.repeat(default.item(), pl.len(), dtype=default.dtype).alias(column.name)
+
+    return events.with_columns(map(value, stream.columns.values()))

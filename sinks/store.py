@@ -52,7 +52,7 @@ def store(
     History decides which events are new, and everything else is derived from those.
     """
     tx = Transaction(db, optimistic)
-    admitted = history.admit(db, stream, gate, events, optimistic=optimistic)
+    admitted = history.admit(db, stream, gate, events, topic_id=topic_id, optimistic=optimistic)
     new = admitted.new
     outcome = Outcome(applied=new.height, late=int(new[LATE].sum()), refusals=admitted.refused)
     outcome.reread = admitted.reread

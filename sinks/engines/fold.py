@@ -138,8 +138,7 @@ class FoldEngine(Engine[KeyedTable]):
             tx.db.run("erase_checkpoints", subject.values, **named)
         keys = keys.unique().sort(self.key)
         repairs = [self.repair(tx, some) for some in keys.iter_slices(KEYS_AT_ONCE)]
-        ids = lines.select(self.folder.timeline.field("event_id")).to_series().to_list()
-        tx.last.append(lambda: self._erase_changes(tx.db, column, subject.values, ids))
+        feed.erase(tx, self.table, self.folder.timeline, lines, column, subject.values)
         if made := [change for change in repairs if isinstance(change, FrameChange)]:
             return FrameChange(pl.concat(c.added for c in made), pl.concat(c.removed for c in made))
         return None
@@ -310,15 +309,6 @@ class FoldEngine(Engine[KeyedTable]):
         column = self.columns.get(name or subject.column.name)
         is_copy = column and column.kind is subject.column.kind and column.name != "event_id"
         return column if is_copy else None
-
-    def _erase_changes(
-        self, db: Database, column: Column | None, values: list[str], ids: list[str]
-    ) -> None:
-        if column and [column.name] == self.key:
-            db.run("erase_changes", self.name, values)
-        elif column and column.name in self.key:
-            db.run("erase_changes_by_field", self.name, column.name, values)
-        db.run("redact_changes", self.name, column and column.name, values, ids)
 
     def _keys_from(self, tx: Transaction, query: str, *parameters: Any) -> pl.DataFrame:
         return read(tx.db, self.table.key_columns, query, *parameters)

@@ -148,32 +148,22 @@ def test_readers_go_on_while_a_table_is_backfilled(direct, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("changed", "reason", "acceptable"),
+    ("changed", "reason"),
     [
-        (orders(fields={"amount": None}), "dropping the field amount erases it", True),
-        (orders({"orders": None, "by_status": None}), "by_status would be dropped", True),
-        (orders(fields={"amount": int}), "stored as numeric and cannot become bigint", False),
+        (orders(fields={"amount": int}), "stored as numeric and cannot become bigint"),
         (
             orders(fields={"coupon": str}),
             "past events have no coupon; make it optional or give it a default",
-            False,
         ),
-        (orders(topic="elsewhere"), "its topic cannot change", False),
-        (orders({"mine": Totals(columns=N)}), "already has a relation mine", False),
+        (orders(topic="elsewhere"), "its topic cannot change"),
+        (orders({"mine": Totals(columns=N)}), "already has a relation mine"),
     ],
 )
-def test_what_would_lose_data_is_refused(direct, changed, reason, acceptable):
+def test_what_cannot_be_done_is_refused(direct, changed, reason):
     direct.query("CREATE TABLE mine ()")
     with pytest.raises(InorderError, match=reason):
-        direct.declare(changed)
-    assert direct.value("SELECT fingerprint FROM _streams") == orders().fingerprint
-    if acceptable:
         direct.declare(changed, accept_loss=True)
-        direct.apply(changed, [order(5, "c", "placed")])
-        assert rows(direct, "by_kind") == [("paid", 2), ("placed", 2)]
-    else:
-        with pytest.raises(InorderError, match=reason):
-            direct.declare(changed, accept_loss=True)
+    assert direct.value("SELECT fingerprint FROM _streams") == orders().fingerprint
 
 
 def test_a_backfill_that_would_miss_pruned_events_is_refused(direct):

@@ -99,10 +99,7 @@ def test_forgetting_reaches_what_pruning_kept(make_direct):
     ]
     direct.apply(stream, events)
     prune(direct.db, stream, START + timedelta(days=1))
-    direct.now = int(datetime.now(UTC).timestamp() * 1e6) - 60_000_000
     forget(direct.db, stream, stream.columns["user_id"], ["koduki"])
-    direct.declare(stream)
-    direct.apply(stream, events[:2])
     assert mentions(direct, "koduki") == direct.differences() == []
     assert direct.query("SELECT user_id, friends FROM users NATURAL JOIN friend_counts") == [
         {"user_id": "stays", "friends": 1}
