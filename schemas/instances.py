@@ -95,13 +95,13 @@ def _to_frame(column: Column) -> Convert:
     """As `to_stored`, but with dates and times as numbers. The usual value is told at a glance."""
     store = to_stored(column)
 
-    def time(value: Any) -> int | None:
+    def time(value: Any) -> Any:
         if type(value) is not datetime or value.tzinfo is not UTC:
             value = (text := store(value)) and datetime.fromisoformat(text)
         return value and (value - _EPOCH) // _MICROSECOND
 
-    def day(value: Any) -> int | None:
-        return (text := store(value)) and (date.fromisoformat(text) - _EPOCH.date()).days  # type: ignore[no-any-return]
+    def day(value: Any) -> Any:
+        return (text := store(value)) and (date.fromisoformat(text) - _EPOCH.date()).days
 
     def decimal(value: Any) -> Any:
         is_usual = type(value) is Decimal and value.is_finite() and "E" not in (text := str(value))
