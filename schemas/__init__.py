@@ -13,6 +13,7 @@ from inorder.schemas.tables.guards import If
 from inorder.schemas.tables.keyed import Refuse
 from inorder.schemas.tables.latest import Latest
 from inorder.schemas.tables.measures import Count, Max, Mean, Min, Sum
+from inorder.schemas.tables.query import Query, View
 from inorder.schemas.tables.state import After, State
 from inorder.schemas.tables.totals import Totals
 from inorder.schemas.windows import Hopping, Tumbling
@@ -41,6 +42,7 @@ __all__ = [
     "Mean",
     "Min",
     "Protobuf",
+    "Query",
     "Record",
     "Refuse",
     "Settings",
@@ -51,6 +53,7 @@ __all__ = [
     "Timeout",
     "Totals",
     "Tumbling",
+    "View",
     "Was",
     "replay",
 ]
