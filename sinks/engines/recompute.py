@@ -37,6 +37,8 @@ from inorder.sinks.engines.selecting import Select, SpelledChange
 
 KEYS_IN_A_STATEMENT = 500
 """In audits and repairs, whose scopes could otherwise outlast the timeout."""
+MANY_KEYS = 1_000
+"""A batch with this many takes one lock for all keys, which is cheaper, if nobody holds any."""
 SLOW_S, SLOW_S_A_KEY, MANY_ROWS = 0.1, 0.0001, 1_000
 
 
@@ -55,6 +57,7 @@ class RecomputeEngine(Engine[QueryTable]):
         self.select = Select(db, table, inputs)
         self.columns, self.key = self.select.columns, self.select.key
         self._locks = StoredTable(f"_{self.name}_locks", self.key, unique=table.key)
+        self._all_keys = f"keys of {self.name}"
         self._notice = table.streams[0], f"slow key of {self.name}"
 
     @property
@@ -84,7 +87,8 @@ class RecomputeEngine(Engine[QueryTable]):
             isinstance(change, FrameChange) and change.removed.is_empty()
             for change in changed.values()
         )
-        self._lock(tx.db, keys)
+        if keys.height < MANY_KEYS or not tx.db.lock(self._all_keys, "try"):
+            self._lock(tx.db, keys)
         began = time.monotonic()
         outcome = self._run(tx, [keys], writes=True, may_lack_rows=not only_gains)
         if time.monotonic() - began > SLOW_S + SLOW_S_A_KEY * keys.height:
@@ -136,6 +140,7 @@ class RecomputeEngine(Engine[QueryTable]):
         return keys.rename(dict(zip(names, self.table.key, strict=True)))
 
     def _lock(self, db: Database, keys: pl.DataFrame) -> None:
+        db.lock(self._all_keys, "shared")
         locks, parameters = quote(self._locks.name), Parameters()
         given = bound(keys, self.key, parameters)
         rows = db.value("lock_keys", *parameters, locks=locks, key=listed(self.key), given=given)
