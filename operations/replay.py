@@ -1,6 +1,5 @@
 """A pipeline's tables from given events, decoded, folded and aggregated as in production."""
 
-import pkgutil
 import secrets
 import time
 from collections.abc import Iterable, Mapping
@@ -27,8 +26,8 @@ from inorder.sinks.engines import engines, kind_of
 from inorder.sinks.engines.contract import Engine, Transaction
 from inorder.sinks.engines.memory import Frames, Rows, as_rows
 from inorder.sinks.store import store
+from inorder.stack.scratch import scratch_postgres
 
-_LOCAL_POSTGRES = "inorder.stack.scratch:scratch_postgres"
 _ANOMALIES = "SELECT * FROM anomalies ORDER BY table_name, key, event_time, event_id"
 
 
@@ -59,8 +58,7 @@ def _in_memory(pipeline: Pipeline, histories: Frames, until: datetime) -> dict[s
 
 def _in_database(pipeline: Pipeline, histories: Frames, until: datetime) -> dict[str, Rows]:
     """In a schema that is never committed, so that none is left however this ends."""
-    # By name, since the local stack is a layer above this one.
-    url = Settings.load().database or pkgutil.resolve_name(_LOCAL_POSTGRES)()
+    url = Settings.load().database or scratch_postgres()
     db = Database(Settings(database=url, namespace=f"replay_{secrets.token_hex(8)}"))
     with db, db.transaction(), db.connection.transaction(force_rollback=True):
         migrate_database(db, pipeline, lambda *_: None)

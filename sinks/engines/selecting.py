@@ -165,9 +165,11 @@ class Select:
         columns, per = self.inputs[source.name], self.table.per[source.name]
         if source.stream:
             order = [] if "event_id" in per else order_sql(source.stream)
-        else:  # a table's key comes first among its columns
+        elif source.columns:
+            order = [quote(name) for name in source.key if name not in per]
+        else:  # a query, whose key comes first among its columns and may have several rows
             order = [quote(c.name) for c in columns if not isinstance(c, OtherColumn)]
-            order += [f'ROW({listed(columns)})::text COLLATE "C"'] * (source.columns is None)
+            order += [f'ROW({listed(columns)})::text COLLATE "C"']
         ordered = f"ORDER BY {', '.join(order)}" if order else ""
         return f"SELECT {listed(columns)} {self._from(source)} {ordered} OFFSET 0"
 

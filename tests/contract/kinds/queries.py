@@ -1,7 +1,6 @@
 """`Query` and `View`, and chains of tables."""
 
-from inorder.schemas import Latest
-from inorder.schemas.tables.query import Query, View
+from inorder.schemas import Latest, Query, View
 from tests.contract.kit import Kind
 
 OWED = """
