@@ -14,7 +14,6 @@ from inorder.schemas.tables.keyed import Refuse
 from inorder.schemas.tables.latest import Latest
 from inorder.schemas.tables.measures import Count, Max, Mean, Min, Sum
 from inorder.schemas.tables.query import Query, View
-from inorder.schemas.tables.query import Query, View
 from inorder.schemas.tables.state import After, State
 from inorder.schemas.tables.totals import Totals
 from inorder.schemas.windows import Hopping, Tumbling
@@ -44,7 +43,6 @@ __all__ = [
     "Min",
     "Protobuf",
     "Query",
-    "Query",
     "Record",
     "Refuse",
     "Settings",
@@ -55,7 +53,6 @@ __all__ = [
     "Timeout",
     "Totals",
     "Tumbling",
-    "View",
     "View",
     "Was",
     "replay",
