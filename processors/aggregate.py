@@ -8,26 +8,39 @@ import polars as pl
 
 from inorder.schemas.columns import Kind
 from inorder.schemas.frames import TIME, matching, names
+from inorder.schemas.rows import MAX_KEY_BYTES as MAX_BYTES
 from inorder.schemas.tables.measures import Cell
 from inorder.schemas.tables.totals import TotalsTable
 from inorder.schemas.values import MAX_DECIMAL_DIGITS
 
-__all__ = ["EXACT", "TotalsTable", "aggregate", "merge"]
+__all__ = ["EXACT", "MAX_BYTES", "TOO_LONG", "TotalsTable", "aggregate", "merge", "too_long"]
 
 EXACT = Context(prec=4 * MAX_DECIMAL_DIGITS)
 """Wide enough that no sum of storable numbers is ever rounded."""
+TOO_LONG = f"its group and value would take more than {MAX_BYTES:,} bytes"
 
 
 def aggregate(table: TotalsTable, rows: pl.DataFrame, *apart: str) -> pl.DataFrame:
-    """The deltas that add `rows` to the table, for each value of the columns `apart`."""
-    starts = _window_starts(table)
-    cells = (_given(cell).alias(cell.column.name) for cell in table.cells)
-    given = matching(rows, table.where).select(*apart, *names(table.by), *starts, *cells)
-    return merge(table, given, *apart)
+    """The deltas that add `rows` to the table, for each value of the columns `apart`.
+
+    Where the window has a zone, `rows` must also have their time on its wall clock, as `_wall`.
+    """
+    rows, starts = matching(rows, table.where), []
+    if table.has_size_limit and (is_long := _is_too_long(table, rows)).any():
+        rows = rows.filter(~is_long)
+    if table.window and (time := table.time_source):
+        rows = rows.drop_nulls(time.name) if time.optional else rows
+        first, last = table.window.starts(pl.col("_wall" if table.window.zone else time.name))
+        starts = [first.cast(TIME).alias("_first_start"), last.cast(TIME).alias("_last_start")]
+    by = (pl.col(source.name).alias(name) for name, source in table.sources.items())
+    cells = (_given(cell).alias(cell.column.name) for cell in (*table.tallies, *table.cells))
+    return merge(table, rows.select(*apart, *by, *starts, *cells), *apart)
 
 
 def merge(table: TotalsTable, deltas: pl.DataFrame, *apart: str) -> pl.DataFrame:
     """The same contribution in one delta for each group."""
+    if table.window:
+        deltas = table.window.grouped(deltas, [*apart, *table.key])
     group: list[Any] = [*apart, *names(table.delta_group)] or [pl.lit(0).alias("_all")]
     merged = deltas.group_by(group).agg(map(_merged, table.cells)).drop("_all", strict=False)
     for cell in filter(_needs_python, table.cells):
@@ -37,17 +50,26 @@ def merge(table: TotalsTable, deltas: pl.DataFrame, *apart: str) -> pl.DataFrame
     return merged
 
 
-def _window_starts(table: TotalsTable) -> list[pl.Expr]:
-    """Where the window has a zone, `event_time` must be on its wall clock already."""
-    if table.window is None:
-        return []
-    first, last = table.window.starts(pl.col("event_time").to_physical())
-    return [first.cast(TIME).alias("_first_start"), last.cast(TIME).alias("_last_start")]
+def too_long(table: TotalsTable, rows: pl.DataFrame) -> pl.DataFrame:
+    """The rows that `aggregate` leaves out because no index could hold them."""
+    return matching(rows.filter(_is_too_long(table, rows)), table.where)
+
+
+def _is_too_long(table: TotalsTable, rows: pl.DataFrame) -> pl.Series:
+    group = [pl.col(c.name) for c in table.sources.values() if c.kind is Kind.TEXT]
+    values = [_given(tally) for tally in table.tallies if tally.column.kind is Kind.TEXT]
+    nothing = pl.repeat(0, pl.len())
+    longest = pl.max_horizontal(nothing, *(value.str.len_bytes() for value in values))
+    size = pl.sum_horizontal(longest, *(text.str.len_bytes() for text in group))
+    return rows.select(size > MAX_BYTES).to_series()
 
 
 def _given(cell: Cell) -> pl.Expr:
     value: pl.Expr = cell.given(pl.col(cell.source.name) if cell.source else pl.int_range(pl.len()))
-    is_wide = cell.column.kind is Kind.DECIMAL and not _needs_python(cell)
+    if cell.where:
+        tests = (pl.any_horizontal(map(pl.col(n).eq_missing, vs)) for n, vs in cell.where.items())
+        value = pl.when(*tests).then(value)
+    is_wide = cell.merge == "sum" and cell.column.kind is Kind.DECIMAL and not _needs_python(cell)
     return value.cast(pl.Int128) if is_wide else value
 
 

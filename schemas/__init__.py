@@ -12,20 +12,22 @@ from inorder.schemas.tables.fold import Fold, Timeout
 from inorder.schemas.tables.guards import If
 from inorder.schemas.tables.keyed import Refuse
 from inorder.schemas.tables.latest import Latest
-from inorder.schemas.tables.measures import Count, Max, Mean, Min, Sum
+from inorder.schemas.tables.measures import Count, Distinct, Max, Mean, Min, Percentile, Sum
 from inorder.schemas.tables.query import Query, View
 from inorder.schemas.tables.state import After, State
 from inorder.schemas.tables.totals import Totals
-from inorder.schemas.windows import Hopping, Tumbling
+from inorder.schemas.windows import Calendar, Hopping, Sessions, Tumbling
 
 __all__ = [
     "After",
     "Attribute",
     "Avro",
+    "Calendar",
     "CloudEvents",
     "Count",
     "Debezium",
     "DeclarationError",
+    "Distinct",
     "Epoch",
     "Event",
     "FirstOf",
@@ -41,10 +43,12 @@ __all__ = [
     "Max",
     "Mean",
     "Min",
+    "Percentile",
     "Protobuf",
     "Query",
     "Record",
     "Refuse",
+    "Sessions",
     "Settings",
     "State",
     "Stream",

@@ -1,6 +1,6 @@
 """A table's `where`, checked against the columns that it filters."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from pydantic import TypeAdapter
@@ -23,44 +23,55 @@ COMPARABLE: Mapping[Kind, type] = {
 }
 
 
+class Untyped(Column):
+    """A column whose type PostgreSQL has yet to tell, so that any use of it passes for now."""
+
+
 def build_filter(columns: Columns, where: Where) -> Filter:
     if not isinstance(where, Mapping):
         raise DeclarationError(
             f'where is {type(where).__name__}; give a mapping, such as {{"kind": "paid"}}.'
         )
+    return filter_by(where, lambda name: find(columns, name, "where", COMPARABLE))
+
+
+def filter_by(where: Where, column_for: Callable[[str], Column]) -> Filter:
     passing = {}
     for name, wanted in where.items():
-        column = find(columns, name, "where", COMPARABLE)
+        column = column_for(name)
         values = wanted if isinstance(wanted, list | tuple | set | frozenset) else [wanted]
         if not values:
             raise DeclarationError(f"where gives no value for {name!r}, so nothing would match.")
-        passing[name] = tuple(sorted({constant(column, v, "where") for v in values}, key=repr))
+        stored = {constant(column, value, "where", name) for value in values}
+        passing[column.name] = tuple(sorted(stored, key=repr))
     return passing
 
 
-def condition(where: Filter) -> str:
+def condition(where: Filter, spell: Callable[[str], str] = quote) -> str:
     """The filter in SQL."""
 
     def passes(name: str, value: Any) -> str:
-        return f"{quote(name)} IS NULL" if value is None else f"{quote(name)} = {literal(value)}"
+        return f"{spell(name)} IS NULL" if value is None else f"{spell(name)} = {literal(value)}"
 
     tests = (" OR ".join(passes(name, value) for value in values) for name, values in where.items())
     return " AND ".join(f"({test})" for test in tests) or "true"
 
 
-def constant(column: Column, value: Any, role: str) -> Any:
+def constant(column: Column, value: Any, role: str, name: str = "") -> Any:
     """The stored form of a value that a declaration compares `column` with."""
-    plain = getattr(value, "value", value)
+    plain, name = getattr(value, "value", value), name or column.name
+    if isinstance(column, Untyped):
+        return plain if isinstance(plain, int | None) else str(plain)
     try:
         if plain is not None and column.kind is not Kind.UUID:
             TypeAdapter(COMPARABLE[column.kind]).validate_python(plain, strict=True)
         stored = to_stored(column)(plain)
     except (ValueError, AttributeError):
         raise DeclarationError(
-            f"{role} compares {column.name!r} with {value!r}; give a value of type {column.kind}."
+            f"{role} compares {name!r} with {value!r}; give a value of type {column.kind}."
         ) from None
     if column.choices and stored is not None and stored not in column.choices:
         raise DeclarationError(
-            f"{role}: {column.name!r} is never {stored!r}{suggest(stored, column.choices)}"
+            f"{role}: {name!r} is never {stored!r}{suggest(stored, column.choices)}"
         )
     return stored

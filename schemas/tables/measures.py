@@ -2,25 +2,34 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, field, replace
 from decimal import Decimal, localcontext
 from functools import reduce
+from itertools import accumulate
+from math import ceil
 from operator import add
 from typing import Any, ClassVar, Literal
 
-from inorder.schemas.columns import NUMBERS, Column, Columns, Kind, find
+from inorder.schemas.columns import NUMBERS, Column, Kind
 from inorder.schemas.errors import DeclarationError
 from inorder.schemas.sql import quote
-from inorder.schemas.tables.filters import COMPARABLE, condition, constant
+from inorder.schemas.tables.filters import COMPARABLE, Filter, Where, condition, constant
+from inorder.schemas.tables.terms import INTERVAL, OTHER_TYPES, Terms, type_of
 
-Merge = Literal["sum", "min", "max"]
+Merge = Literal["sum", "min", "max", "tally"]
+Tally = Sequence[tuple[Any, int]]
+"""A group's values in order, each with the number of rows that have it."""
 
-_ORDERED = NUMBERS | {Kind.TEXT, Kind.DATE, Kind.TIME}
+_ADDABLE = {*NUMBERS, INTERVAL}
+_ORDERED = {*NUMBERS, Kind.TEXT, Kind.DATE, Kind.TIME, *OTHER_TYPES}
 
 
 @dataclass(frozen=True, eq=False)
 class Cell:
-    """One stored value of a group. Each row gives a value, and the values merge by `merge`."""
+    """One stored value of a group. Each row gives a value, and the values merge by `merge`.
+
+    Those of a `tally` stay apart: a companion table counts how many rows gave each.
+    """
 
     column: Column
     merge: Merge
@@ -31,10 +40,17 @@ class Cell:
     """The same for a frame, from the Polars expression for `source`."""
     meaning: Sequence[Any]
     """The same as JSON. Cells that mean the same hold the same."""
+    where: Filter = field(default_factory=dict)
+    """A row that does not pass gives null instead."""
 
-    def describe(self) -> list[Any]:
+    @property
+    def filtered_sql(self) -> str:
+        return f"CASE WHEN {condition(self.where)} THEN {self.sql} END" if self.where else self.sql
+
+    def describe(self, spell: Callable[[str], str]) -> list[Any]:
         what, *details = self.meaning
-        return [self.merge, what, self.source and self.source.name, *details]
+        details += [{spell(name): self.where[name] for name in self.where}] * bool(self.where)
+        return [self.merge, what, self.source and spell(self.source.name), *details]
 
 
 def counted(name: str, source: Column | None = None) -> Cell:
@@ -46,21 +62,40 @@ def counted(name: str, source: Column | None = None) -> Cell:
 
 def summed(name: str, source: Column) -> Cell:
     sql = quote(source.name) + "::numeric" * (source.kind is Kind.FLOAT)
-    return Cell(Column(name, Kind.DECIMAL), "sum", source, sql, lambda value: value, ["value"])
+    column = Column(name, Kind.DECIMAL)
+    if type_of(source) == INTERVAL:
+        column = replace(source, name=name, optional=False)
+    return Cell(column, "sum", source, sql, lambda value: value, ["value"])
 
 
+def copied(name: str, source: Column, merge: Merge) -> Cell:
+    column = replace(source, name=f"_{name}_value" if merge == "tally" else name)
+    column = replace(column, optional=True, choices=None)
+    return Cell(column, merge, source, quote(source.name), lambda value: value, ["value"])
+
+
+@dataclass(frozen=True)
 class Measure(ABC):
     """A column of a totals table. By default it shows its one cell."""
 
-    can_retract: ClassVar[bool] = True
-    """Whether a row can be taken out again, as `over=` needs."""
+    _: KW_ONLY
+    where: Where | str | None = None
+    """Which rows it takes in: a mapping of fields to values, or a condition in SQL."""
+
+    needs_ranks: ClassVar[bool] = False
+    without_values: ClassVar[int | None] = None
+    """What it shows for an empty tally."""
+
+    def cells(self, name: str, terms: Terms) -> list[Cell]:
+        """Raises `DeclarationError` for a mistake."""
+        where = terms.filter(self.where)
+        return [replace(cell, where=where) for cell in self._cells(name, terms, where)]
 
     @abstractmethod
-    def cells(self, name: str, source: Columns) -> list[Cell]:
-        """Raises `DeclarationError` for a mistake."""
+    def _cells(self, name: str, terms: Terms, where: Filter) -> list[Cell]: ...
 
     def column(self, name: str, cells: Sequence[Cell]) -> Column:
-        return cells[0].column
+        return replace(cells[0].column, name=name)
 
     def sql(self, *cells: str) -> str:
         """What readers see, from the merged cells."""
@@ -70,12 +105,23 @@ class Measure(ABC):
         """The same in Python, for `replay`."""
         return cells[0]
 
+    def tally_sql(self, value: str, rank: str, count: str) -> str:
+        """What readers see, as an aggregate over a tally.
+
+        With `needs_ranks`, `rank` rows have this value or a lower one, of `count` that have any.
+        """
+        raise NotImplementedError
+
+    def tally_value(self, tally: Tally) -> Any:
+        """The same in Python, for a tally that is not empty."""
+        raise NotImplementedError
+
 
 @dataclass(frozen=True)
 class Count(Measure):
     """The number of events, or of rows with `over=`."""
 
-    def cells(self, name: str, source: Columns) -> list[Cell]:
+    def _cells(self, name: str, terms: Terms, where: Filter) -> list[Cell]:
         return [counted(name)]
 
 
@@ -87,15 +133,15 @@ class Sum(Measure):
     _: KW_ONLY
     values: Mapping[Any, int] | None = None
 
-    def cells(self, name: str, source: Columns) -> list[Cell]:
+    def _cells(self, name: str, terms: Terms, where: Filter) -> list[Cell]:
         if self.values is None:
-            return [summed(name, find(source, self.field, "Sum", NUMBERS))]
-        label = find(source, self.field, "Sum", COMPARABLE)
-        if not self.values or not all(
-            type(n) is int and abs(n) < 2**31 for n in self.values.values()
-        ):
+            return [summed(name, terms.column(self.field, "Sum", _ADDABLE, where=where))]
+        label = terms.column(self.field, "Sum", COMPARABLE, where=where)
+        numbers = list(self.values.values()) if isinstance(self.values, Mapping) else []
+        if not numbers or not all(type(n) is int and abs(n) < 2**31 for n in numbers):
             raise DeclarationError("Sum's values must be whole numbers below 2**31.")
-        weights = sorted(((constant(label, v, "Sum"), n) for v, n in self.values.items()), key=repr)
+        weights = [(constant(label, v, "Sum", self.field), n) for v, n in self.values.items()]
+        weights.sort(key=repr)
         cases = " ".join(f"WHEN {condition({label.name: (v,)})} THEN {n}" for v, n in weights)
 
         def given(value: Any) -> Any:
@@ -109,12 +155,12 @@ class Sum(Measure):
 class Mean(Measure):
     field: str
 
-    def cells(self, name: str, source: Columns) -> list[Cell]:
-        number = find(source, self.field, "Mean", NUMBERS)
+    def _cells(self, name: str, terms: Terms, where: Filter) -> list[Cell]:
+        number = terms.column(self.field, "Mean", _ADDABLE, where=where)
         return [summed(f"_{name}_sum", number), counted(f"_{name}_count", number)]
 
     def column(self, name: str, cells: Sequence[Cell]) -> Column:
-        return Column(name, Kind.DECIMAL, optional=True)
+        return replace(cells[0].column, name=name, optional=True)
 
     def sql(self, *cells: str) -> str:
         return "{} / nullif({}, 0)".format(*cells)
@@ -127,15 +173,21 @@ class Mean(Measure):
 
 @dataclass(frozen=True)
 class _Extreme(Measure):
+    """Where a row can be taken out, the next value must be at hand, so all are tallied."""
+
     field: str
 
-    can_retract = False
     merge: ClassVar[Merge]
 
-    def cells(self, name: str, source: Columns) -> list[Cell]:
-        value = find(source, self.field, type(self).__name__, _ORDERED, ordered=True)
-        column = Column(name, value.kind, optional=True)
-        return [Cell(column, self.merge, value, quote(value.name), lambda v: v, ["value"])]
+    def _cells(self, name: str, terms: Terms, where: Filter) -> list[Cell]:
+        value = terms.column(self.field, type(self).__name__, _ORDERED, where=where, ordered=True)
+        return [copied(name, value, "tally" if terms.can_change else self.merge)]
+
+    def tally_sql(self, value: str, rank: str, count: str) -> str:
+        return f"{self.merge}({value})"
+
+    def tally_value(self, tally: Tally) -> Any:
+        return tally[0 if self.merge == "min" else -1][0]
 
 
 class Min(_Extreme):
@@ -144,3 +196,52 @@ class Min(_Extreme):
 
 class Max(_Extreme):
     merge = "max"
+
+
+@dataclass(frozen=True)
+class Distinct(Measure):
+    """The exact number of different values, as `count(DISTINCT field)` gives it."""
+
+    field: str
+
+    without_values = 0
+
+    def _cells(self, name: str, terms: Terms, where: Filter) -> list[Cell]:
+        types = {*_ORDERED, Kind.BOOLEAN, Kind.UUID}
+        return [copied(name, terms.column(self.field, "Distinct", types, where=where), "tally")]
+
+    def column(self, name: str, cells: Sequence[Cell]) -> Column:
+        return Column(name, Kind.INTEGER)
+
+    def tally_sql(self, value: str, rank: str, count: str) -> str:
+        return f"count({value})"
+
+    def tally_value(self, tally: Tally) -> Any:
+        return len(tally)
+
+
+@dataclass(frozen=True)
+class Percentile(Measure):
+    """The lowest value that `fraction` of all do not exceed, as `percentile_disc` gives it."""
+
+    field: str
+    fraction: float
+
+    needs_ranks = True
+
+    def _cells(self, name: str, terms: Terms, where: Filter) -> list[Cell]:
+        if not (isinstance(self.fraction, int | float) and 0 <= self.fraction <= 1):
+            raise DeclarationError(
+                f"Percentile takes a fraction from 0 to 1, such as 0.95, not {self.fraction!r}."
+            )
+        value = terms.column(self.field, "Percentile", _ORDERED, where=where, ordered=True)
+        return [copied(name, value, "tally")]
+
+    def tally_sql(self, value: str, rank: str, count: str) -> str:
+        wanted = f"ceil({float(self.fraction)!r}::float8 * {count})"  # as PostgreSQL rounds it
+        return f"min({value}) FILTER (WHERE {rank} >= {wanted})"
+
+    def tally_value(self, tally: Tally) -> Any:
+        ranks = list(accumulate(rows for _, rows in tally))
+        wanted = ceil(self.fraction * ranks[-1])
+        return next(value for (value, _), rank in zip(tally, ranks, strict=True) if rank >= wanted)

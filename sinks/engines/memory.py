@@ -1,19 +1,21 @@
 """Tables without a database, for `replay`, from the same folding and aggregation as with one."""
 
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping
 from datetime import UTC, datetime, timedelta
 from typing import Any, NamedTuple
 
 import polars as pl
 
-from inorder.processors.aggregate import aggregate, merge
+from inorder.processors.aggregate import TOO_LONG, aggregate, merge, too_long
 from inorder.schemas.columns import Column
 from inorder.schemas.frames import TIME, names
 from inorder.schemas.tables.keyed import KeyedTable
 from inorder.schemas.tables.totals import SIZE, TotalsTable
 from inorder.schemas.values import from_stored
-from inorder.schemas.windows import find_zone, micros
+from inorder.schemas.windows import micros
 from inorder.sinks.engines.folding import CLOCK, Folder
+from inorder.sinks.engines.keys import key_texts
 
 Rows = list[dict[str, Any]]
 Frames = Mapping[str, pl.DataFrame]
@@ -41,26 +43,54 @@ def fold_in_memory(table: KeyedTable, inputs: Frames, until: datetime) -> Replay
 def merge_in_memory(table: TotalsTable, inputs: Frames, until: datetime) -> Replayed:
     """Does for deltas what the view does: spreads them over their windows and merges them."""
     source, window = inputs[table.inputs[0].name], table.window
-    if window and window.zone:  # Polars has a database of zones of its own
-        zone, times = find_zone(window.zone), source["event_time"]
-        local = [time.astimezone(zone).replace(tzinfo=UTC) for time in times]
-        source = source.with_columns(pl.Series(times.name, local, TIME))
+    if window and window.zone and table.time_source:  # Polars has a database of zones of its own
+        wall = [time and window.wall(time) for time in source[table.time_source.name]]
+        source = source.with_columns(pl.Series("_wall", wall, TIME))
     deltas = aggregate(table, source)
-    if window:
+    if window and window.overlap > 1:
         first, last = (pl.col(name).to_physical() for name in ("_first_start", "_last_start"))
         starts = pl.int_ranges(first, last + 1, micros(window.hop)).alias("_first_start")
-        deltas = deltas.with_columns(starts).explode("_first_start")
         start = pl.col("_first_start").cast(TIME)
-        deltas = merge(table, deltas.with_columns(start, _last_start=start))
-    rows = as_rows(deltas.sort(names(table.delta_group) or SIZE), table.delta_columns.values())
+        deltas = deltas.with_columns(starts).explode("_first_start")
+        deltas = deltas.with_columns(start, _last_start=start)
+    values = [tally.column for tally in table.tallies]
+    group = [column for column in table.delta_group if column not in values]
+    tallies: defaultdict[tuple[Any, ...], Counter[Any]] = defaultdict(Counter)
+    for row in as_rows(deltas, table.delta_columns.values()) if values else ():
+        for name in (name for name in names(values) if row[name] is not None):
+            tallies[name, *map(row.get, names(group))][row[name]] += row[SIZE]
+    merged = merge(table, deltas.with_columns(pl.lit(None).alias(n) for n in names(values)))
+    rows = as_rows(merged.sort(names(group) or SIZE), [*group, *(c.column for c in table.cells)])
     if not rows and not table.group:
         rows = [{cell.column.name: 0 if cell.merge == "sum" else None for cell in table.cells}]
     for row in rows:
         if window:
-            row["window_start"], row["window_end"] = window.bounds(row["_first_start"])
+            bounds = window.bounds(row["_first_start"], row["_last_start"])
+            row["window_start"], row["window_end"] = bounds
         for name, (measure, cells) in table.parts.items():
-            row[name] = measure.value(*(row[cell.column.name] for cell in cells))
-    return Replayed([{name: row[name] for name in table.columns} for row in rows], deltas)
+            if cells[0].merge != "tally":
+                row[name] = measure.value(*(row[cell.column.name] for cell in cells))
+            elif tally := tallies[cells[0].column.name, *map(row.get, names(group))]:
+                row[name] = measure.tally_value(sorted(tally.items()))
+            else:
+                row[name] = measure.without_values
+    shown = [{name: row[name] for name in table.shown} for row in rows]
+    return Replayed(shown, merged, _left_out(table, source) if table.has_size_limit else [])
+
+
+def _left_out(table: TotalsTable, source: pl.DataFrame) -> Rows:
+    rows = too_long(table, source)
+    keys = key_texts(rows.select(table.inputs[0].key if table.is_over else "event_id"))
+    return rows.select(
+        stream=pl.lit(table.streams[0]),
+        table_name=pl.lit(table.name),
+        key=keys.str.head(600),
+        event_id=None if table.is_over else keys,
+        event_time=None if table.is_over else "event_time",
+        event=None,
+        status=None,
+        reason=pl.lit(TOO_LONG),
+    ).to_dicts() * bool(rows.height)
 
 
 def as_rows(frame: pl.DataFrame, columns: Iterable[Column]) -> Rows:

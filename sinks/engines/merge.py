@@ -9,10 +9,14 @@ from inorder.postgres.database import Database
 from inorder.postgres.relations import Relation, View
 from inorder.postgres.statements import Parameters, listed, literal, quote
 from inorder.postgres.transfer import copy_in
-from inorder.processors.aggregate import aggregate, merge
+from inorder.processors.aggregate import aggregate, merge, too_long
 from inorder.schemas.columns import Columns
+from inorder.schemas.errors import DeclarationError
+from inorder.schemas.tables.base import Description
+from inorder.schemas.tables.terms import type_of
 from inorder.schemas.tables.totals import TotalsTable
-from inorder.sinks.engines import totals_sql as sql
+from inorder.schemas.windows import zone_sql
+from inorder.sinks.engines import user_sql
 from inorder.sinks.engines.contract import (
     Change,
     Changes,
@@ -25,6 +29,8 @@ from inorder.sinks.engines.contract import (
 )
 from inorder.sinks.engines.memory import merge_in_memory
 from inorder.sinks.engines.strategies import STRATEGIES
+from inorder.sinks.engines.totals_rows import ANOMALY, ROWS, Evaluation
+from inorder.sinks.engines.totals_sql import Shape
 
 
 class MergeEngine(Engine[TotalsTable]):
@@ -34,31 +40,51 @@ class MergeEngine(Engine[TotalsTable]):
         super().__init__(db, table, inputs)
         self._lock = f"summary {table.name}"
         self._input = table.inputs[0].name
-        self.strategy = STRATEGIES[table.strategy](table, db.lock_name(self._lock))
-        read = {*table.key, *table.where, *(c.source.name for c in table.cells if c.source)}
-        read |= {"event_time"} if table.window else set()
-        self._read = [column for name, column in inputs[self._input].items() if name in read]
+        self._evaluation = Evaluation(db, table, inputs[self._input])
+        self.typed = self._evaluation.table
+        self.columns = self.typed.shown
+        self.strategy = STRATEGIES[table.strategy](self._evaluation, db.lock_name(self._lock))
+
+    @property
+    def description(self) -> Description:
+        return self.table.description | {
+            "columns": {n: type_of(c) for n, c in self.columns.items()}
+        }
+
+    def check(self, db: Database) -> None:
+        if zone := self.table.window and self.table.window.zone:
+            with user_sql.attempt(db) as tried:
+                db.run("try_zone", zone=zone_sql(zone))
+            if tried.failure:
+                raise DeclarationError(
+                    f"PostgreSQL does not know the zone {zone!r}; use a name from its "
+                    "pg_timezone_names, or update its time-zone data."
+                )
+        self._evaluation.check(db)
 
     def relations(self) -> list[Relation]:
-        view = View(self.name, sql.published(self.table, self.strategy.totals()))
-        return [*self.strategy.relations(), view]
+        return [*self.strategy.relations(), View(self.name, self.strategy.view())]
 
     def apply(self, tx: Transaction, changes: Changes) -> None:
         change, deltas = changes[self._input], self.strategy.deltas
         if self.table.is_aggregated:
             assert isinstance(change, FrameChange)
             copy_in(tx.db, deltas.name, self._aggregated(change), deltas.columns)
+            if self.table.has_anomalies and (left := too_long(self.table, change.added)).height:
+                self._add_deltas(tx, FrameChange(left, left.clear()))  # which only lists them
         elif self.strategy.takes_deltas:
-            parameters = Parameters()
-            rows = f"({change.rows(self._read, parameters)}) AS changed"
-            query = sql.deltas_of(self.table, rows, signed=True)
-            tx.db.execute(
-                f"INSERT INTO {quote(deltas.name)} ({listed(deltas.columns)}) {query}", *parameters
-            )
+            self._add_deltas(tx, change)
 
     def expected(self, tx: Transaction, scope: Scope, horizon: datetime | None) -> list[Comparison]:
-        right = sql.published(self.table, self.strategy.from_scratch())
-        return [Comparison(self.name, list(self.columns), right, f"TABLE {quote(self.name)}")]
+        evaluation, rows = self._evaluation, self._evaluation.stored()
+        can_fail = self.typed.has_anomalies
+        may_fail = can_fail and evaluation.run(tx, rows, f"SELECT count(*) FROM {ROWS}")
+        prefix = evaluation.prefix(rows, may_fail=may_fail)
+        right = f"{prefix} {self.strategy.from_scratch(ROWS)}"
+        totals = Comparison(self.name, list(self.columns), right, f"TABLE {quote(self.name)}")
+        noted = f"SELECT * FROM anomalies WHERE table_name = {literal(self.name)}"
+        failed = Comparison("anomalies", ANOMALY, f"{prefix} TABLE _failed", noted)
+        return [totals, failed] if can_fail else [totals]
 
     def repair(self, tx: Transaction, scope: Scope) -> None:
         tx.db.lock(self._lock)
@@ -73,25 +99,25 @@ class MergeEngine(Engine[TotalsTable]):
                 with tx.ordinary_planner():
                     self.strategy.roll_up(tx)
         elif self._input == subject.history:
-            erased, column = changes[self._input], subject.column
+            erased = changes[self._input]
             assert isinstance(erased, FrameChange)
-            if is_grouped := column.name in self.table.key:
-                baseline = quote(self.strategy.baseline.name)
-                names = {"relation": baseline, "field": quote(column.name), "kind": column.kind}
-                tx.db.run("erase_rows", subject.values, **names)
-            if is_grouped or erased.removed.height:
+            if self._erase_from_baselines(tx, subject) or erased.removed.height:
                 self.repair(tx, Scope())
         return None
 
     def prune(self, tx: Transaction, horizon: datetime) -> None:
-        if not self.table.is_over:
-            old = (
-                f"(SELECT * FROM {quote(self._input)} WHERE event_time < {literal(horizon)}) AS old"
-            )
-            rows = sql.of_rows(self.table, old)
-            tx.db.execute(sql.added_to(self.table, self.strategy.baseline.name, rows))
-            if self.table.window:
-                tx.last.append(lambda: self._drop_windows(tx, horizon))
+        if self.table.is_over:
+            return
+        steps = (
+            shape.added_to(baseline.name, shape.of_rows(ROWS), f"_kept{number}")
+            for number, (shape, baseline, _) in enumerate(self.strategy.stores)
+        )
+        old = self._evaluation.stored(f"event_time < {literal(horizon)}")
+        self._evaluation.run(tx, old, f", {', '.join(steps)} SELECT")
+        tx.db.run("use_any_plan")
+        # Later events may still fall into an old window that goes by another time.
+        if (time := self.table.time_source) and time.name == "event_time":
+            tx.last.append(lambda: self._drop_windows(tx, horizon))
 
     def tick(self, tx: Transaction, complete_through: datetime | None) -> None:
         if tx.is_backfill or not self.strategy.takes_deltas:
@@ -111,7 +137,27 @@ class MergeEngine(Engine[TotalsTable]):
 
     @property
     def stored_in(self) -> str:
-        return self.strategy.summary if self.table.is_quick_by_key else self._input
+        return self.strategy.main.summary if self.table.is_quick_by_key else self._input
+
+    def _add_deltas(self, tx: Transaction, change: Change) -> None:
+        table, evaluation, deltas = self.typed, self._evaluation, self.strategy.deltas
+        given = Shape(table, table.cells, table.tallies).deltas_of(ROWS, signed=table.is_over)
+        insert = f"INSERT INTO {quote(deltas.name)} ({listed(deltas.columns)}) {given}"
+        rest, parameters = f"{evaluation.listing(is_whole=False)} {insert}", Parameters()
+        rows = change.rows(evaluation.read, parameters)
+        evaluation.run(tx, rows, rest, *parameters, is_bounded=True)
+
+    def _erase_from_baselines(self, tx: Transaction, subject: Subject) -> bool:
+        """Returns whether they keep the field as it is. A group made by an expression stays: it
+        may well be others' too."""
+        table, is_kept = self.typed, False
+        for shape, baseline, _ in self.strategy.stores:
+            sources = {**table.sources, **{t.column.name: t.source for t in shape.tallies}}
+            for name in (n for n, c in sources.items() if c and c.name == subject.column.name):
+                names = {"relation": quote(baseline.name), "field": quote(name)}
+                tx.db.run("erase_rows", subject.values, kind=subject.column.kind, **names)
+                is_kept = True
+        return is_kept
 
     def _aggregated(self, change: FrameChange) -> pl.DataFrame:
         """The processors' deltas, and our own of the events that came without."""

@@ -1,7 +1,6 @@
 -- name: roll_up
-WITH _drained AS (DELETE FROM {deltas} RETURNING *),
-_merged AS ({add} RETURNING stored.ctid, stored._size)
-SELECT array_agg(ctid) FILTER (WHERE _size = 0)::text, false FROM _merged;
+WITH _drained AS (DELETE FROM {deltas} RETURNING *), {additions}
+SELECT false, {emptied};
 
 -- name: roll_up_hopping
 -- Deltas are merged before they are spread, which multiplies them. However many groups there are,
@@ -20,8 +19,26 @@ _staying AS (
     INSERT INTO {deltas} ({columns}) SELECT {columns} FROM _queued WHERE _turn > (TABLE _last)
     RETURNING true
 ),
-_merged AS ({add} RETURNING stored.ctid, stored._size)
-SELECT array_agg(ctid) FILTER (WHERE _size = 0)::text, EXISTS (TABLE _staying) FROM _merged;
+{additions}
+SELECT EXISTS (TABLE _staying), {emptied};
+
+-- name: overlapping_sessions
+-- Stored sessions never overlap, so none past the first that reaches the part's end can.
+SELECT found.ctid FROM _parts AS part, LATERAL (
+    SELECT ctid FROM {relation} AS stored
+    WHERE {same_group} AND window_end > part.window_start AND window_start < part.window_end
+        AND window_end <= coalesce((
+            SELECT min(window_end) FROM {relation} AS stored
+            WHERE {same_group} AND window_end >= part.window_end
+        ), 'infinity')
+    OFFSET 0
+) AS found
+WHERE {parts};
+
+-- name: join_sessions
+_parts AS ({parts}),
+_joined AS (DELETE FROM {relation} WHERE ctid = ANY(ARRAY({overlapping})) RETURNING *),
+{step} AS (INSERT INTO {relation} ({columns}) {joined} RETURNING ctid, _size);
 
 -- name: relation_size
 SELECT pg_relation_size($1::regclass);
@@ -30,9 +47,7 @@ SELECT pg_relation_size($1::regclass);
 DELETE FROM {relation} WHERE ctid = ANY($1::tid[]);
 
 -- name: refill_summary
--- One statement, so one snapshot: the deltas that go are those of the rows that are counted.
-WITH _drained AS (DELETE FROM {deltas})
-INSERT INTO {summary} ({columns}) SELECT * FROM ({totals}) AS totals WHERE _size <> 0;
+{step} AS (INSERT INTO {summary} ({columns}) SELECT * FROM ({totals}) AS totals WHERE _size <> 0);
 
 -- name: trigger_body
 BEGIN
@@ -46,3 +61,62 @@ DELETE FROM {relation} WHERE window_end <= $1;
 
 -- name: erase_rows
 DELETE FROM {relation} WHERE {field} = ANY($1::text[]::{kind}[]);
+
+-- name: try_zone
+SELECT timestamptz 'epoch' AT TIME ZONE {zone};
+
+-- name: evaluated
+-- Each row has a subquery of its own, so whether it fails depends on no other row and on no plan.
+SELECT * FROM (
+    SELECT _row._sign, _values.* FROM ({rows}) AS _row, LATERAL (
+        SELECT {values} FROM (SELECT {fields}) AS {input}{each} WHERE {where} OFFSET 0
+    ) AS _values
+) AS evaluated
+WHERE CASE WHEN false THEN false {limits} ELSE true END;
+
+-- name: evaluate_rows
+WITH _rows AS MATERIALIZED ({evaluated}),
+_failed (key, event_id, event_time, reason, _sign) AS (
+    SELECT NULL::text COLLATE "C", NULL::text COLLATE "C", NULL::timestamptz, NULL::text, 0 WHERE false
+);
+
+-- name: evaluate_failing_rows
+WITH _tried AS MATERIALIZED (
+    SELECT {parsed}, reason AS _reason FROM (
+        SELECT array_agg(to_jsonb(ARRAY[{texts}])) AS lot
+        FROM (SELECT *, row_number() OVER () / 256 AS _lot FROM ({rows}) AS given) AS numbered
+        GROUP BY _lot
+    ) AS lots, _attempt({trial}, lot)
+),
+_rows AS MATERIALIZED ({evaluated}),
+_failed (key, event_id, event_time, reason, _sign) AS (
+    SELECT left({key}, 600) COLLATE "C", {event_id}::text COLLATE "C", {event_time}::timestamptz, _reason, _sign
+    FROM _tried WHERE _reason IS NOT NULL
+);
+
+-- name: list_failed_rows
+-- Only what differs is written, so a sink that takes a row back meanwhile still finds its anomaly.
+_net AS (
+    SELECT key, event_id, event_time, reason, sum(_sign) AS more FROM (
+        TABLE _failed
+        UNION ALL
+        SELECT key, event_id, event_time, reason, -1 FROM anomalies WHERE table_name = {table} AND {is_whole}
+    ) AS sides
+    GROUP BY key, event_id, event_time, reason
+),
+_listed AS (
+    INSERT INTO anomalies (stream, table_name, key, event_id, event_time, reason)
+    SELECT {stream}, {table}, key, event_id, event_time, reason FROM _net, generate_series(1, more)
+),
+_cleared AS (
+    DELETE FROM anomalies WHERE ctid = ANY(ARRAY(
+        SELECT found.ctid FROM _net, LATERAL (
+            SELECT ctid FROM anomalies AS own
+            WHERE own.table_name = {table} AND own.key = _net.key
+                AND (own.event_id, own.event_time, own.reason)
+                    IS NOT DISTINCT FROM (_net.event_id, _net.event_time, _net.reason)
+            LIMIT greatest(0, -more)
+        ) AS found
+        WHERE more < 0
+    ))
+);

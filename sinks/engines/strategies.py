@@ -1,13 +1,14 @@
 """The ways to keep a totals view. Each reads exactly; they differ in what waits."""
 
 from datetime import datetime
-from typing import ClassVar
+from typing import ClassVar, NamedTuple
 
 from inorder.postgres.relations import MaterializedView, Relation, StoredTable, Trigger
 from inorder.postgres.statements import listed, literal, quote, statement
-from inorder.schemas.tables.totals import SIZE, TotalsTable
-from inorder.sinks.engines import totals_sql as sql
+from inorder.schemas.tables.totals import SIZE
 from inorder.sinks.engines.contract import Transaction
+from inorder.sinks.engines.totals_rows import ROWS, Evaluation
+from inorder.sinks.engines.totals_sql import Shape, published
 
 FEW_WINDOWS = 16
 TURN_ROWS = 20_000
@@ -17,34 +18,49 @@ SHARE = 0.03
 """Of the time, what rolling up one table should take, as far as those bounds allow."""
 
 
+class Store(NamedTuple):
+    shape: Shape
+    baseline: StoredTable
+    """What the events that were pruned had added."""
+    summary: str
+
+    def from_scratch(self, rows: str, *more: str) -> str:
+        shape = self.shape
+        return shape.merged(shape.stored(self.baseline.name), shape.of_rows(rows), *more)
+
+
 class GroupBy:
     """The view adds up its input on every read. It is also what the others must equal."""
 
     takes_deltas: ClassVar[bool] = False
 
-    def __init__(self, table: TotalsTable, lock: str) -> None:
+    def __init__(self, evaluation: Evaluation, lock: str) -> None:
         """`lock` is the full name of the lock on the summary."""
-        self.table, self._lock = table, lock
-        name, self._stored = table.name, [*table.group, *(cell.column for cell in table.cells)]
-        self.baseline = StoredTable(
-            f"_{name}_baseline", self._stored, unique=table.unique, kept="true"
-        )
-        """What the events that were pruned had added."""
+        self.table = table = evaluation.table
+        self._evaluation, self._lock, self._input = evaluation, lock, quote(table.inputs[0].name)
+
+        def store(shape: Shape, baseline: str, summary: str) -> Store:
+            kept = StoredTable(baseline, shape.columns, unique=shape.unique, kept=shape.has_value)
+            return Store(shape, kept, summary)
+
+        name = table.name
+        self.main = store(Shape(table, table.cells), f"_{name}_baseline", f"{name}_summary")
+        self.stores = [self.main]
+        if table.tallies:
+            companion = Shape(table, table.cells[:1], table.tallies)
+            self.stores.append(store(companion, f"_{name}_pruned", f"_{name}_values"))
         self.deltas = StoredTable(f"_{name}_deltas", list(table.delta_columns.values()))
-        self.summary = f"{name}_summary"
 
     def relations(self) -> list[Relation]:
         """All but the view."""
-        return [self.baseline]
+        return [store.baseline for store in self.stores]
 
-    def totals(self) -> str:
-        """What the view shows, with the stored columns."""
-        return self.from_scratch()
+    def view(self) -> str:
+        return self.from_scratch(self._input)
 
-    def from_scratch(self, *more: str) -> str:
-        table = self.table
-        rows = sql.of_rows(table, quote(table.inputs[0].name))
-        return sql.merged(table, sql.stored(table, self.baseline.name), rows, *more)
+    def from_scratch(self, rows: str) -> str:
+        """What the view shows when its input is the FROM item `rows`."""
+        return published(self.table, *(store.from_scratch(rows) for store in self.stores))
 
     def recompute(self, tx: Transaction) -> None:
         """Fill the summary afresh. Sinks go on adding deltas, and readers stay exact throughout."""
@@ -56,16 +72,13 @@ class GroupBy:
         return None
 
     def drop_windows(self, tx: Transaction, horizon: datetime) -> None:
-        tx.db.run("prune_windows", horizon, relation=quote(self.baseline.name))
+        for store in self.stores:
+            tx.db.run("prune_windows", horizon, relation=quote(store.baseline.name))
 
     def _with_deltas(self) -> str:
-        pending = sql.spread(self.table, quote(self.deltas.name))
-        return sql.merged(self.table, sql.stored(self.table, self.summary), pending)
-
-    @property
-    def _indexes(self) -> list[tuple[str, ...]]:
-        table = self.table
-        return [*table.indexes, *[("window_start",)] * bool(table.window and table.by)]
+        deltas = quote(self.deltas.name)
+        totals = (s.merged(s.stored(summary), s.spread(deltas)) for s, _, summary in self.stores)
+        return published(self.table, *totals)
 
 
 class Deltas(GroupBy):
@@ -74,51 +87,67 @@ class Deltas(GroupBy):
     takes_deltas = True
 
     def relations(self) -> list[Relation]:
-        summary = StoredTable(
-            self.summary, self._stored, unique=self.table.unique, indexes=self._indexes
+        table = self.table
+        by_time = [("window_start",)] * bool(table.by and table.window and table.window.is_fixed)
+        summaries = (
+            StoredTable(
+                summary,
+                shape.columns,
+                unique=shape.unique,
+                indexes=[*(() if shape.tallies else table.indexes), *by_time],
+            )
+            for shape, _, summary in self.stores
         )
-        return [self.baseline, self.deltas, summary]
+        return [*super().relations(), self.deltas, *summaries]
 
-    def totals(self) -> str:
+    def view(self) -> str:
         return self._with_deltas()
 
     def recompute(self, tx: Transaction) -> None:
-        summary = quote(self.summary)
-        tx.db.execute(f"DELETE FROM {summary}")  # TRUNCATE would look empty to older snapshots
-        tx.db.run(
-            "refill_summary",
-            summary=summary,
-            deltas=quote(self.deltas.name),
-            columns=sql.stored_columns(self.table),
-            totals=self.from_scratch(),
-        )
+        # One statement, so one snapshot: the deltas that go are those of the rows that are counted.
+        steps = [f"_drained AS (DELETE FROM {quote(self.deltas.name)})"]
+        for number, store in enumerate(self.stores):
+            summary = quote(store.summary)
+            tx.db.execute(f"DELETE FROM {summary}")  # TRUNCATE would look empty to older snapshots
+            refill = statement(
+                "refill_summary",
+                step=f"_refilled{number}",
+                summary=summary,
+                columns=listed(store.shape.columns),
+                totals=store.from_scratch(ROWS),
+            )
+            steps.append(refill)
+        rest = f", {', '.join(steps)}{self._evaluation.listing(is_whole=True)} SELECT"
+        self._evaluation.run(tx, self._evaluation.stored(), rest)
 
     def roll_up(self, tx: Transaction, *, in_turns: bool = False) -> None:
         """With `in_turns`, where each delta stands for very many windows, only the groups that
         have waited longest move. The others' deltas are merged."""
-        table, deltas = self.table, quote(self.deltas.name)
+        table, stores = self.table, list(enumerate(self.stores))
         overlap = table.window.overlap if table.window else 1
-        if overlap == 1:
-            add = sql.added_to(table, self.summary, sql.spread(table, "_drained"))
-            query = statement("roll_up", add=add, deltas=deltas)
-        else:
-            turns = max(1, TURN_ROWS // overlap) if in_turns and overlap > FEW_WINDOWS else 2**62
-            cells = (
-                f"{c.merge}({listed([c.column])}) AS {listed([c.column])}" for c in table.cells
-            )
-            query = statement(
-                "roll_up_hopping",
-                add=sql.added_to(table, self.summary, sql.spread(table, "_moving")),
-                by=listed(table.by) or "true",
-                group=listed(table.delta_group),
-                cells=", ".join(cells),
-                columns=listed(self.deltas.columns),
-                turns=str(turns),
-                deltas=deltas,
-            )
-        emptied, any_left = tx.db.execute(query).fetchone() or (None, False)
-        if emptied:
-            tx.db.run("delete_places", emptied, relation=quote(self.summary))
+        moving = "_drained" if overlap == 1 else "_moving"
+        turns = max(1, TURN_ROWS // overlap) if in_turns and overlap > FEW_WINDOWS else 2**62
+        cells = (f"{c.merge}({listed([c.column])}) AS {listed([c.column])}" for c in table.cells)
+        ((any_left, *emptied),) = tx.db.run(
+            "roll_up" if overlap == 1 else "roll_up_hopping",
+            deltas=quote(self.deltas.name),
+            additions=", ".join(
+                shape.added_to(summary, shape.spread(moving), f"_merged{n}")
+                for n, (shape, _, summary) in stores
+            ),
+            emptied=", ".join(
+                f"(SELECT array_agg(ctid)::text FROM _merged{n} WHERE {SIZE} = 0)"
+                for n, _ in stores
+            ),
+            by=listed(table.by) or "true",
+            group=listed(table.delta_group),
+            cells=", ".join(cells),
+            columns=listed(self.deltas.columns),
+            turns=str(turns),
+        )
+        for store, places in zip(self.stores, emptied, strict=True):
+            if places:
+                tx.db.run("delete_places", places, relation=quote(store.summary))
         tx.is_unfinished |= any_left
 
     def pause(self, roll_up_s: float) -> float | None:
@@ -127,7 +156,8 @@ class Deltas(GroupBy):
     def drop_windows(self, tx: Transaction, horizon: datetime) -> None:
         super().drop_windows(tx, horizon)
         self.roll_up(tx)
-        tx.db.run("prune_windows", horizon, relation=quote(self.summary))
+        for store in self.stores:
+            tx.db.run("prune_windows", horizon, relation=quote(store.summary))
 
 
 class ByTrigger(Deltas):
@@ -136,8 +166,8 @@ class ByTrigger(Deltas):
     takes_deltas = False
 
     def relations(self) -> list[Relation]:
-        table = self.table
-        add = sql.added_to(table, self.summary, sql.of_rows(table, "_inserted"))
+        table, (shape, _, summary) = self.table, self.main
+        add = shape.upsert(summary, shape.of_rows("_inserted"))
         body = statement("trigger_body", lock=literal(self._lock), add_inserted=add)
         return [*super().relations(), Trigger(f"_{table.name}_keep", table.inputs[0].name, body)]
 
@@ -151,12 +181,12 @@ class Materialized(GroupBy):
     takes_deltas = True
 
     def relations(self) -> list[Relation]:
-        pending = sql.negated(self.table, sql.spread(self.table, quote(self.deltas.name)))
-        query, unique = self.from_scratch(pending), self.table.unique or [SIZE]
-        summary = MaterializedView(self.summary, query, unique, self.table.indexes)
-        return [self.baseline, self.deltas, summary]
+        shape, baseline, name = self.main
+        pending = shape.negated(shape.spread(quote(self.deltas.name)))
+        query, unique = self.main.from_scratch(self._input, pending), shape.unique or [SIZE]
+        return [baseline, self.deltas, MaterializedView(name, query, unique, self.table.indexes)]
 
-    def totals(self) -> str:
+    def view(self) -> str:
         return self._with_deltas()
 
     def recompute(self, tx: Transaction) -> None:
@@ -165,7 +195,7 @@ class Materialized(GroupBy):
 
     def roll_up(self, tx: Transaction, *, in_turns: bool = False) -> None:
         tx.db.execute(f"DELETE FROM {quote(self.deltas.name)}")
-        tx.db.execute(f"REFRESH MATERIALIZED VIEW CONCURRENTLY {quote(self.summary)}")
+        tx.db.execute(f"REFRESH MATERIALIZED VIEW CONCURRENTLY {quote(self.main.summary)}")
 
     def pause(self, roll_up_s: float) -> float | None:
         return max(SOONEST_S, roll_up_s / SHARE)
