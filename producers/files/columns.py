@@ -154,9 +154,16 @@ def listed(names: Iterable[str]) -> str:
 
 def as_json(values: pl.Series) -> pl.Series:
     """Each value's JSON text. Null stays null."""
+    if values.dtype == pl.String and not values.str.contains(r'["\\\x00-\x1f]').any():
+        return quoted(values)
     encoded = values.rename("v").to_frame().to_struct().struct.json_encode()
     texts = encoded.str.strip_prefix('{"v":').str.strip_suffix("}")
     return where(values.is_not_null(), texts, None) if values.has_nulls() else texts
+
+
+def quoted(texts: pl.Series) -> pl.Series:
+    """As `as_json`, for text that needs no escapes."""
+    return pl.select(pl.concat_str(pl.lit('"'), texts, pl.lit('"'))).to_series()
 
 
 def records(fields: Mapping[Target, pl.Series]) -> list[bytes]:

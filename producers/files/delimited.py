@@ -1,10 +1,10 @@
 """Reads CSV and its dialects, as programs and spreadsheets save them."""
 
 import csv
+import io
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field
 from itertools import chain, islice
-from typing import IO
+from typing import NamedTuple
 
 import polars as pl
 
@@ -17,18 +17,18 @@ from inorder.schemas.errors import InorderError
 
 SEPARATORS = ",;\t|"
 HEADER_WITHIN = 50  # lines
+_NOT_LINE_ENDS = "\v\f\x1c\x1d\x1e\x85\u2028\u2029"  # except to `str.splitlines`
 
 
-@dataclass
-class _Rows:
-    cells: list[str] = field(default_factory=list)
+class _Rows(NamedTuple):
+    cells: list[str]
     """Row after row, each as wide as the header."""
-    lines: list[int] = field(default_factory=list)
-    problems: dict[int, str] = field(default_factory=dict)
+    lines: list[int]
+    problems: dict[int, str]
 
 
 def read_delimited(
-    text: IO[str], headings: Headings, options: Options, findings: Findings
+    text: io.TextIOWrapper, headings: Headings, options: Options, findings: Findings
 ) -> Iterator[Batch]:
     csv.field_size_limit(MAX_ROW_CHARS)
     top = list(islice(iter(lambda: text.readline(MAX_ROW_CHARS), ""), HEADER_WITHIN))
@@ -52,7 +52,9 @@ def read_delimited(
         except InorderError:
             return False
 
-    name = options.format or dialect_of(body(), separator, is_csv)
+    name = options.format or "csv"
+    if not options.format and _has_backslash(text):
+        name = dialect_of(body(), separator, is_csv)
     if not options.format and name != "csv":
         findings.notes.append(f"Read it as --format {name}, because of its backslashes.")
     dialect = DIALECTS[name](separator)
@@ -81,6 +83,14 @@ def _batch(table: dict[CellReader, pl.Series], rows: _Rows) -> Batch:
     return Batch(columns.records(fields | with_empty_text), rows.lines, rows.problems, identities)
 
 
+def _has_backslash(text: io.TextIOWrapper) -> bool:
+    text.seek(0)
+    while raw := text.buffer.read(1 << 16):
+        if b"\\" in bytes(raw):
+            return True
+    return False
+
+
 def _find_header(top: list[str], headings: Headings) -> tuple[int, str, list[str]]:
     """The first line, and the separator, that give the most field names."""
     candidates = [
@@ -104,8 +114,10 @@ def _rows(texts: Iterable[str], above: int, dialect: Csv, header: list[str]) -> 
     def lines_of(text: str) -> Iterable[str]:
         nonlocal blocks_begun
         blocks_begun += 1
-        # Bytes, because lines of `str` also end at form feeds and the like.
-        return map(bytes.decode, dialect.before(text).encode().splitlines(keepends=True))
+        text = dialect.before(text)
+        if any(mark in text for mark in _NOT_LINE_ENDS):
+            return io.StringIO(text, newline="")
+        return text.splitlines(keepends=True)  # several times as fast
 
     reader = csv.reader(
         chain.from_iterable(map(lines_of, texts)),
@@ -116,8 +128,10 @@ def _rows(texts: Iterable[str], above: int, dialect: Csv, header: list[str]) -> 
     )
     width, named = len(header), max(index for index, heading in enumerate(header, 1) if heading)
     doubtful = {"", EMPTY, header[0]}  # how a blank row or a header starts
-    rows, done, block = _Rows(), 0, 1
-    first = above + 1
+    cells: list[str] = []
+    lines: list[int] = []
+    problems: dict[int, str] = {}
+    first, done, block = above + 1, 0, 1
     try:
         for row in reader:
             if len(row) != width or row[0].strip() in doubtful or width > named:
@@ -126,20 +140,20 @@ def _rows(texts: Iterable[str], above: int, dialect: Csv, header: list[str]) -> 
                     done = reader.line_num
                     continue
                 if len(row) < named or "".join(values[named:]).strip():
-                    rows.problems[len(rows.lines)] = (
+                    problems[len(lines)] = (
                         f"has {len(row)} cells under {named} headings; "
                         f"a value that holds {dialect.separator!r} needs quotes"
                     )
                 row = [*row, *[""] * width][:width]
-            rows.cells += row
-            rows.lines.append(first + done)
+            cells += row
+            lines.append(first + done)
             done = reader.line_num
             if blocks_begun > block:
-                yield rows
-                rows, block = _Rows(), blocks_begun
+                yield _Rows(cells, lines, problems)
+                cells, lines, problems, block = [], [], {}, blocks_begun
     except csv.Error as error:
         raise InorderError(
             f'line {first + done}: {error}; close every quote, and write one inside a value as "".'
         ) from None
-    if rows.lines:
-        yield rows
+    if lines:
+        yield _Rows(cells, lines, problems)

@@ -6,7 +6,7 @@ from datetime import datetime
 
 import polars as pl
 
-from inorder.producers.files.columns import Target, as_json
+from inorder.producers.files.columns import Target, as_json, quoted
 from inorder.producers.files.reading import Findings, Options, refuse_cells
 from inorder.schemas.columns import Kind
 from inorder.schemas.times import SECONDS, as_number, from_epoch, read_time
@@ -39,10 +39,10 @@ class TimeReader:
     def json(self, cells: pl.Series, problems: dict[int, str]) -> pl.Series:
         """A table's cells as JSON texts. A number must look like an epoch time."""
         if not (self._options.time_formats or self._options.zone) and _is_standard(cells):
-            return as_json(cells)
+            return quoted(cells)
         cells = self.rewritten(cells, problems)
         if _is_standard(cells):
-            return as_json(cells)
+            return quoted(cells)
         unknown = ~cells.str.contains(f"{_ISO_DATE}|{_NUMBER if self.target.has_unit else _EPOCH}")
         if "epoch" in self._options.time_formats:
             self._used.add("time_formats")
