@@ -10,7 +10,7 @@ import polars as pl
 from inorder.schemas.errors import InorderError
 
 BATCH_ROWS = 20_000
-BATCH_CHARS = 4 << 20
+BATCH_CHARS = 2 << 20  # more is slower, since a batch's rows then leave the CPU's cache
 MAX_ROW_CHARS = 2 << 20  # past any event's limit, so that reading can stop here
 
 
