@@ -5,7 +5,7 @@ import json
 import polars as pl
 from psycopg import DataError, adapt, postgres, pq
 
-from inorder.producers.files.columns import Target, as_json
+from inorder.producers.files.columns import Target, as_json, quoted
 from inorder.producers.files.dialects import EMPTY
 from inorder.producers.files.numbers import NumberReader
 from inorder.producers.files.reading import Findings, Options, refuse_cells, where
@@ -43,6 +43,8 @@ class CellReader:
     def json(self, cells: pl.Series, problems: dict[int, str]) -> pl.Series:
         """JSON texts, with null for a blank cell. `problems` gains each row's first, by index."""
         target, column = self.target, self.target.column
+        if self._is_plain(cells):
+            return quoted(cells)
         trimmed = cells.str.strip_chars()
         blank = (trimmed == "") | (trimmed == EMPTY)
         if self._options.nulls and (nulls := trimmed.is_in(self._options.nulls)).any():
@@ -71,6 +73,11 @@ class CellReader:
         if target.is_list:
             cells = pl.Series(map(_from_array, cells), dtype=pl.String)
         return embedded(cells) if column.kind is Kind.JSON else as_json(cells)
+
+    def _is_plain(self, cells: pl.Series) -> bool:
+        """Whether all the cells are single words, which nothing in `json` would change."""
+        wordlike = self.target.column.kind in (Kind.TEXT, Kind.UUID) and not self._options.nulls
+        return wordlike and cells.str.contains(r"^[0-9A-Za-z_-]+$").all()
 
 
 def embedded(cells: pl.Series) -> pl.Series:

@@ -39,6 +39,7 @@ class Checker:
         textual = stream.columns["event_id"].kind in (Kind.UUID, Kind.TEXT)
         self._id = id_slot if id_slot and textual and not id_slot.info.is_required() else None
         self._done = 0
+        self.has_made_ids = False
         self.extremes: list[Any] = []
         """Each batch's first and last event time."""
         self.stamps = False
@@ -120,6 +121,7 @@ class Checker:
         return value, stamped
 
     def _made_id(self, index: int) -> str:
+        self.has_made_ids = True
         return f"{PENDING}{self._done + index:010x}"
 
     def _made_time(self, index: int) -> str:

@@ -127,7 +127,7 @@ def _rows(texts: Iterable[str], above: int, dialect: Csv, header: list[str]) -> 
         strict=True,
     )
     width, named = len(header), max(index for index, heading in enumerate(header, 1) if heading)
-    doubtful = {"", EMPTY, header[0]}  # how a blank row or a header starts
+    doubtful = "", EMPTY, header[0]  # how a blank row or a header starts
     cells: list[str] = []
     lines: list[int] = []
     problems: dict[int, str] = {}

@@ -54,7 +54,8 @@ class Staged:
         self.good += len(rows)
         self.bad += len(reasons)
         self.stamped += int(rows["stamped"].sum())
-        self.made_ids += int(rows["value"].bin.contains(PENDING.encode()).sum())
+        if checker.has_made_ids:
+            self.made_ids += int(rows["value"].bin.contains(PENDING.encode()).sum())
         self._sizes.append(self._spool.write(rows.write_ipc_stream(None).getbuffer()))
         return reasons
 
