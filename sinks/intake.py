@@ -25,7 +25,7 @@ from inorder.sinks.upkeep import Upkeep
 
 TRANSACTION_S = 1.5
 """What a transaction should take at most. Others wait 2 s for its locks before they try again."""
-FEWEST_EVENTS, FIRST_EVENTS = 100, 4_000
+FEWEST_EVENTS, FIRST_EVENTS, GROWTH = 100, 500, 4
 BACKLOG_EVENTS, BACKLOG_AGE_S = 5_000, 60
 CAREFUL_S = 10
 """How long after meeting a repeat a sink looks for more before it copies."""
@@ -141,8 +141,10 @@ class Intake:
             self._most_events = max(FEWEST_EVENTS, events // 4)
             raise
         fitting = int(events * TRANSACTION_S / (time.monotonic() - began))
-        if fitting < events or fitting > self._most_events:
+        if fitting < events:
             self._most_events = max(FEWEST_EVENTS, fitting)
+        else:  # duplicates are quicker than the new events that may follow them
+            self._most_events = max(self._most_events, min(fitting, GROWTH * events))
         for _ in deliveries:
             self._pending.popleft()
         self.size *= bool(self._pending)
