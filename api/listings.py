@@ -43,6 +43,12 @@ class Listing:
         return self.order == self.key and not self.has_ties
 
     @cached_property
+    def full_order(self) -> tuple[Column, ...]:
+        """`order`, and then whatever else tells rows apart."""
+        others = (column for column in self.columns.values() if column not in self.order)
+        return (*self.order, *others) if self.order and self.has_ties else self.order
+
+    @cached_property
     def row_json(self) -> str:
         """An expression for a row as it is answered."""
         values = (

@@ -56,7 +56,7 @@ def describe(
     info = {"title": "inorder", "version": "1"}
     if missing:
         info["description"] = (
-            f"Left out until PostgreSQL answers and is migrated: `{'`, `'.join(missing)}`."
+            f"Left out until PostgreSQL can tell their columns: `{'`, `'.join(missing)}`."
         )
     schemes = {right: {"type": "http", "scheme": "bearer"} for right in ("read", "write")}
     components = {"schemas": described.schemas, "securitySchemes": schemes}

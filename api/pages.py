@@ -109,15 +109,15 @@ class _Query:
         listing, selection = self._listing, self._selection
         tests = self._tests(listing.columns)
         if end is not None:
-            before = _beyond(self._bound(end), not selection.descending)
-            tests.append(f"({' OR '.join(before) or 'false'})")
-        order = list(listing.order)
-        if order and listing.has_ties:
-            order += [column for column in listing.columns.values() if column not in order]
+            bound = self._bound(end)
+            first = [*_beyond(bound[:1], not selection.descending), _same(bound[:1])]
+            before = _beyond(bound, not selection.descending) or ["false"]
+            # Some views can only be narrowed by their first column.
+            tests += [f"({' OR '.join(ranges)})" for ranges in (first, before)]
         sizes = (c for c in listing.columns.values() if c.kind in _ANY_SIZE)
         query = statement(
             "page",
-            rows=self._sorted(listing.source, tests, order, selection.limit + 1),
+            rows=self._sorted(listing.source, tests, listing.full_order, selection.limit + 1),
             size=" + ".join(f"coalesce(octet_length({quote(c.name)}::text), 0)" for c in sizes)
             or "0",
             most_bytes=str(MAX_PAGE_BYTES),
@@ -198,7 +198,8 @@ def _beyond(position: Sequence[tuple[Column, str | None]], descending: bool) -> 
     sign = "<" if descending else ">"
     if position and all(value and not column.optional for column, value in position):
         columns, values = zip(*position, strict=True)
-        return [f"({listed(columns)}) {sign} ({', '.join(values)})"]
+        first = f"{listed(columns[:1])} {sign}= {values[0]}"
+        return [f"{first} AND ({listed(columns)}) {sign} ({', '.join(values)})"]
     ranges = []
     for place, (column, value) in reversed(list(enumerate(position))):
         if value:

@@ -7,6 +7,6 @@ from inorder.api.dashboard import assets, routes
 
 
 def mount(app: FastAPI, backend: Backend) -> None:
-    """Add the page at `/`, its files and data under `/dashboard/`, and `/metrics`."""
-    app.include_router(assets.router, include_in_schema=False)
-    app.include_router(routes.build(backend), include_in_schema=False)
+    """Add the pages `/` and `/docs`, their files and data under `/dashboard/`, and `/metrics`."""
+    app.include_router(assets.router)
+    app.include_router(routes.build(backend))

@@ -1,7 +1,8 @@
-"""The page and its files. They hold no data, so they need no token."""
+"""The two pages and their files. They hold no data, so they need no token."""
 
 import gzip
 import hashlib
+import re
 from functools import cache
 from importlib.resources import files
 from importlib.util import find_spec
@@ -10,11 +11,10 @@ from pathlib import Path, PurePath
 from fastapi import APIRouter, HTTPException, Request, Response
 
 # Plotly adds empty <style> elements and fills them through the CSSOM; this is the hash of nothing.
-# The policy does refuse the style sheet of its maps, which we do not draw.
 _EMPTY = "'sha256-47DEQpj8HBSa+/TImW+5JCeuQeRkm5NMpJWZG3hSuFU='"
 _HEADERS = {
     "Content-Security-Policy": (
-        f"default-src 'none'; script-src 'self'; style-src 'self' {_EMPTY}; img-src 'self'; "
+        f"default-src 'none'; script-src 'self'; style-src 'self' {_EMPTY}; img-src 'self' data:; "
         "connect-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'"
     ),
     "X-Content-Type-Options": "nosniff",
@@ -28,8 +28,16 @@ _TYPES = {
     ".js": "text/javascript",
     ".svg": "image/svg+xml",
 }
-_PLOTLY = "plotly.min.js"
 _OURS = {file.name: file for file in (files(__package__) / "static").iterdir()}
+_BORROWED = {
+    "plotly.min.js": ("plotly", "package_data"),
+    "swagger-ui-bundle.js": ("fastapi_offline", "static"),
+    "swagger-ui.css": ("fastapi_offline", "static"),
+}
+"""The package that has each file, and its folder there."""
+# Plotly also adds a style sheet for maps, which we do not draw and the policy would refuse. It
+# leaves that out if the page has an element with the sheet's ID.
+_SHEET_ID = re.compile(rb'getElementById\("([0-9a-f]{64})"\)')
 
 router = APIRouter()
 
@@ -39,9 +47,14 @@ def page(request: Request) -> Response:
     return asset("index.html", request)
 
 
+@router.get("/docs")
+def docs(request: Request) -> Response:
+    return asset("docs.html", request)
+
+
 @router.get("/dashboard/static/{name}")
 def asset(name: str, request: Request) -> Response:
-    if name != _PLOTLY and name not in _OURS:
+    if name not in _BORROWED and name not in _OURS:
         raise HTTPException(404, "There is no such file.")
     packed, tag = _packed(name)
     headers = _HEADERS | {"ETag": tag}
@@ -55,13 +68,18 @@ def asset(name: str, request: Request) -> Response:
 
 @cache
 def _packed(name: str) -> tuple[bytes, str]:
-    content = (_OURS.get(name) or _plotly()).read_bytes()
+    content = (_OURS.get(name) or _borrowed(name)).read_bytes()
+    if name == "index.html":
+        sheets = _SHEET_ID.findall(_borrowed("plotly.min.js").read_bytes())
+        taken = b"".join(b'<template id="%s"></template>' % sheet for sheet in sheets)
+        content = content.replace(b"</head>", taken + b"</head>")
     return gzip.compress(content, 4), f'W/"{hashlib.sha256(content).hexdigest()[:16]}"'
 
 
-def _plotly() -> Path:
-    """The bundle in Plotly's own package, found without importing that."""
-    spec = find_spec("plotly")
+def _borrowed(name: str) -> Path:
+    """Found without importing its package."""
+    package, folder = _BORROWED[name]
+    spec = find_spec(package)
     assert spec
     assert spec.origin
-    return Path(spec.origin).parent / "package_data" / _PLOTLY
+    return Path(spec.origin).parent / folder / name

@@ -6,16 +6,18 @@ from datetime import timedelta
 from functools import partial
 from typing import Annotated, Any, Literal
 
-from fastapi import APIRouter, Body, Depends, HTTPException, Query, Response
+from fastapi import APIRouter, Depends, HTTPException, Query, Request, Response
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, REGISTRY, generate_latest
 from psycopg import errors
-from pydantic import Field
+from pydantic import Field, TypeAdapter, ValidationError
 from pydantic_core import to_json
 
 from inorder.api.access import may_read, may_write
 from inorder.api.backend import Backend
-from inorder.api.dashboard import activity, arrivals, rejects, timeline, totals
+from inorder.api.bodies import read_body
+from inorder.api.dashboard import activity, arrivals, rejects, tables, timeline
 from inorder.api.dashboard.readings import Reading, Readings
+from inorder.api.problems import invalid
 from inorder.operations import dead_letters
 from inorder.operations.status.exporter import PERIOD, PipelineMetrics
 from inorder.operations.status.monitor import Monitor, Status, as_json
@@ -26,18 +28,22 @@ from inorder.sinks import registry
 
 STATUS_S = 3
 PANEL_S = 5
+KEY_S, KEY_SHARE = 2, 0.02
+"""A key is read again after this long, or once reading it was this share of the time."""
 RETRY_TIMEOUT_S = 600
 
 Period = Literal["5m", "15m", "1h", "6h", "1d"]
-LetterIds = list[Annotated[int, Field(ge=0, lt=2**63)]] | None
+Texts = Annotated[list[Annotated[str, Field(max_length=2000)]], Query()]
+_RETRY = TypeAdapter(dict[Literal["ids"], list[Annotated[int, Field(ge=0, lt=2**63)]] | None])
 
 
 def build(backend: Backend) -> APIRouter:
     router, reads = APIRouter(), [Depends(may_read)]
     monitor = Monitor(backend.settings, lasting=True)
-    # Two queues, so that the panels go on while Kafka keeps a status waiting.
+    # Three queues, so that the other panels go on while Kafka or a user's view keeps one waiting.
     statuses: Readings[Status] = Readings(backend, share=0.01, longest_s=10)
     panels: Readings[bytes] = Readings(backend, share=0.002, longest_s=300)
+    glances: Readings[bytes] = Readings(backend, share=0.002, longest_s=300)
     lags = {name: activity.LagLog() for name in backend.streams}
 
     async def named(stream: str) -> Stream[Any]:
@@ -51,8 +57,13 @@ def build(backend: Backend) -> APIRouter:
         lags[stream.name].note(reading.value)
         return reading
 
-    async def panel(read: Callable[..., Any], stream: Stream[Any], *arguments: Any) -> Response:
-        reading = await panels.get(
+    async def panel(
+        read: Callable[..., Any],
+        stream: Stream[Any],
+        *arguments: Any,
+        queue: Readings[bytes] = panels,
+    ) -> Response:
+        reading = await queue.get(
             (read, stream.name, *arguments), PANEL_S, partial(_read, read, stream, arguments)
         )
         return _answer(reading.value, reading)
@@ -92,36 +103,38 @@ def build(backend: Backend) -> APIRouter:
     async def sample(stream: Named) -> Response:
         return await panel(arrivals.sample, stream)
 
-    @router.get("/dashboard/streams/{stream}/totals", dependencies=reads)
-    async def table(stream: Named, table: str, measure: str) -> Response:
-        found = stream.pipeline.tables.get(table)
-        if not found or measure not in found.measures:
-            raise HTTPException(404, "The stream has no such totals.")
-        return await panel(totals.leaders, stream, found, measure)
+    @router.get("/dashboard/streams/{stream}/table", dependencies=reads)
+    async def table(stream: Named, table: str, measure: str | None = None) -> Response:
+        found = backend.streams.tables.get(table)
+        if not found or measure not in (found.measures or [None]):
+            raise HTTPException(404, "There is no such table or measure.")
+        return await panel(tables.glance, stream, found, measure, queue=glances)
 
     @router.get("/dashboard/streams/{stream}/rejects", dependencies=reads)
     async def rejected(stream: Named) -> Response:
         return await panel(rejects.newest, stream)
 
     @router.get("/dashboard/streams/{stream}/timeline", dependencies=reads)
-    async def key(
-        stream: Named, field: str, key: Annotated[str, Query(max_length=2000)]
-    ) -> Response:
-        if field not in timeline.fields(stream):
+    async def key(stream: Named, field: Texts, key: Texts) -> Response:
+        if (fields := tuple(field)) not in timeline.keys(stream) or len(key) != len(field):
             raise HTTPException(404, "The stream has no such key.")
-        return _answer(await backend.run(partial(_read, timeline.of_key, stream, (field, key))))
+        began = time.monotonic()
+        body = await backend.run(partial(_read, timeline.of_key, stream, (fields, tuple(key))))
+        now = time.monotonic()
+        return _answer(body, Reading(body, now, now + max(KEY_S, (now - began) / KEY_SHARE)))
 
     @router.post("/dashboard/streams/{stream}/retry", dependencies=[Depends(may_write)])
-    async def retry(
-        stream: Named, request: Annotated[dict[Literal["ids"], LetterIds], Body()]
-    ) -> Response:
-        """The body must be JSON, which another site's page cannot send without asking first."""
-        ids = request.get("ids")
+    async def retry(stream: Named, request: Request) -> Response:
+        try:
+            body = await read_body(dict(request.headers.raw), request.receive)
+            ids = _RETRY.validate_json(body).get("ids")
+        except ValidationError:
+            raise invalid("ids: must be null, or the IDs of dead letters", "ids") from None
         tried = await backend.run(
             lambda db: dead_letters.retry(db, backend.settings, stream, ids), RETRY_TIMEOUT_S
         )
-        panels.forget()
-        statuses.forget()
+        for queue in (panels, glances, statuses):
+            queue.forget()
         return _answer(to_json(tried))
 
     return router
@@ -154,11 +167,11 @@ def _duration(period: Period) -> timedelta:
 def _outline(stream: Stream[Any]) -> dict[str, Any]:
     return {
         "name": stream.name,
-        "keys": timeline.fields(stream),
-        "has_states": any(table.has_anomalies for table in stream.reached),
-        "totals": [
-            {"name": table.name, "measures": list(table.measures)}
+        "keys": timeline.keys(stream),
+        "has_anomalies": any(table.has_anomalies for table in stream.reached),
+        "tables": [
+            {"name": table.name, "measures": table.measures}
             for table in stream.pipeline.tables.values()
-            if table.measures and table in stream.owned
+            if stream.name in table.streams or not table.streams
         ],
     }

@@ -1,97 +1,131 @@
 """One key's events: when each happened, arrived and was applied, and what came of them."""
 
+from collections import Counter
+from collections.abc import Sequence
 from typing import Any
-from uuid import UUID
 
 import polars as pl
+import psycopg
 
-from inorder.api.dashboard import heap
+from inorder.api import listings
 from inorder.api.dashboard.rows import as_dicts, as_texts
+from inorder.operations.status.monitor import count_rows
 from inorder.postgres.database import Database
-from inorder.postgres.statements import quote
+from inorder.postgres.statements import listed, literal, quote, statement
+from inorder.postgres.transfer import read
 from inorder.schemas import Stream
-from inorder.schemas.columns import Kind
-from inorder.schemas.frames import dtype
-from inorder.schemas.values import to_stored
+from inorder.schemas.columns import Column
+from inorder.schemas.order import order_sql
+from inorder.schemas.source import FirstOf
+from inorder.schemas.tables.base import BaseTable
+from inorder.sinks.engines import engines
 from inorder.sinks.engines.contract import Transaction
-from inorder.sinks.tables import engines_of
+from inorder.sinks.engines.keys import key_texts
 
 MOST = 100
-SEARCHED_PAGES = 4_096
-"""Of the history's end, for a field that has no index: 32 MB."""
+MOST_ROWS = 5
+SEARCHED = 100_000
+"""Events, for a key that has no index."""
+ANOMALIES_READ = 10_000
 
-_PARSERS: dict[Kind, Any] = {Kind.INTEGER: int, Kind.UUID: UUID}
-
-
-def indexed(stream: Stream[Any]) -> list[str]:
-    return [key[0] for key in stream.pipeline.lookups(stream.history)]
+Key = tuple[str, ...]
 
 
-def fields(stream: Stream[Any]) -> list[str]:
-    """What events can be looked up by, the most useful first."""
-    keys = sorted(stream.key_fields, key=lambda name: stream.columns[name].optional)
-    return list(dict.fromkeys([*indexed(stream), *keys, "event_id"]))
+def keys(stream: Stream[Any]) -> list[Key]:
+    """The sets of fields by which events can be looked up, the most useful first."""
+    own = [stream.key_fields] if stream.key_fields else []
+    if isinstance(stream.key, FirstOf):
+        own = [(n,) for n in sorted(stream.key_fields, key=lambda n: stream.columns[n].optional)]
+    return list(dict.fromkeys([*stream.pipeline.lookups(stream.history), *own, ("event_id",)]))
 
 
-def of_key(db: Database, stream: Stream[Any], field: str, text: str) -> dict[str, Any]:
+def of_key(db: Database, stream: Stream[Any], fields: Key, texts: Key) -> dict[str, Any]:
     """The newest `MOST` events in event order, and the rows that the key has now."""
-    column = stream.columns[field]
-    found: dict[str, Any] = {"events": [], "rows": [], "more": False, "searched_all": True}
+    found: dict[str, Any] = {"events": [], "tables": [], "more": False, "searched": None}
+    columns = [stream.columns[name] for name in fields]
     try:
-        key = to_stored(column)(_PARSERS.get(column.kind, str)(text))
-    except ValueError:
+        with db.connection.transaction():
+            key = read(db, columns, f"SELECT {_given(columns, named=True)}", *texts)
+    except psycopg.DataError:
         return found
     db.use_indexes()
-    source = quote(stream.history)
-    if field not in (*indexed(stream), "event_id"):
-        heaps = heap.heaps(db, stream)
-        pages = SEARCHED_PAGES // len(heaps)
-        found["searched_all"] = all(part.pages <= pages for part in heaps)
-        tails = (
-            f"SELECT * FROM {part.relation} WHERE ctid >= '({max(0, part.pages - pages)},0)'"
-            for part in heaps
-        )
-        source = f"({' UNION ALL '.join(tails)})"
-    shown = [c for c in stream.columns.values() if c.name not in (field, "event_id", "event_time")]
-    events = as_dicts(
-        db.run(
-            "key_events",
-            *(key, MOST + 1),
-            source=source,
-            key=quote(field),
-            kind=column.kind,
-            values=as_texts(shown),
-            newest_first=", ".join(f"{quote(c.name)} DESC" for c in stream.order),
-        )
+    source = history = quote(stream.history)
+    is_indexed = fields in (*stream.pipeline.lookups(stream.history), ("event_id",))
+    if not is_indexed and count_rows(db, stream.history, SEARCHED + 1) > SEARCHED:
+        names = {"stream": literal(stream.name), "kind": stream.columns["event_id"].kind}
+        source = statement("searched_events", history=history, most=str(SEARCHED), **names)
+        found["searched"] = SEARCHED
+    shown = [c for n, c in stream.columns.items() if n not in (*fields, "event_id", "event_time")]
+    events = db.run(
+        "key_events",
+        *texts,
+        source=source,
+        is_key=_is_key(columns),
+        values=as_texts(shown),
+        newest_first=", ".join(f"{value} DESC" for value in order_sql(stream)),
+        most=str(MOST + 1),
     )
-    found["more"], found["events"] = len(events) > MOST, events[:MOST][::-1]
-    tables = [
-        e for e in engines_of(db, stream) if e.table.unique == (field,) and e.table.is_quick_by_key
-    ]
-    keys = pl.DataFrame({field: pl.Series([key], dtype=dtype(column.kind))})
-    steps: dict[str, tuple[str | None, str | None]] = {}
-    for engine in reversed(tables):
-        steps |= {
-            id_: (status, None) for id_, status in engine.statuses(Transaction(db), keys).items()
-        }
-        steps |= {
-            id_: (status, why)
-            for id_, status, why in db.run("key_anomalies", engine.name, str(key))
-        }
+    newest = as_dicts(events)
+    found["more"], found["events"] = len(newest) > MOST, newest[:MOST][::-1]
     for event in found["events"]:
-        event["values"] = dict(zip((c.name for c in shown), event["values"], strict=True))
-        event["status"], event["anomaly"] = steps.get(event["id"], (None, None))
-    relations = {engine.name: engine.columns for engine in tables}
-    for name, columns in relations.items():
-        kept = [c for c in columns.values() if c.name not in (field, "event_id")]
-        values = db.value(
-            "key_row",
-            key,
-            relation=quote(name),
-            key=quote(field),
-            kind=column.kind,
-            values=as_texts(kept),
-        )
-        row = values and dict(zip((c.name for c in kept), values, strict=True))
-        found["rows"].append({"table": name, "values": row})
+        values = dict(zip((column.name for column in shown), event["values"], strict=True))
+        event |= {"values": values, "status": None, "anomalies": []}
+    for table in stream.reached:
+        if (
+            table.is_quick_by_key
+            and not table.window
+            and listings.key_fields(stream, table) == fields
+        ):
+            own_key = key.rename(dict(zip(fields, table.key, strict=True)))
+            found["tables"].append(
+                _rows(db, stream, table, texts) | _mark(db, stream, table, own_key, found["events"])
+            )
     return found
+
+
+def _rows(db: Database, stream: Stream[Any], table: BaseTable, texts: Key) -> dict[str, Any]:
+    listing = listings.of_engine(db, stream.pipeline, table)
+    kept = [c for n, c in listing.columns.items() if n not in (*table.key, "event_id")]
+    found = db.run(
+        "key_rows",
+        *texts,
+        source=listing.source,
+        is_key=_is_key(listing.key),
+        values=as_texts(kept),
+        order=listed(listing.full_order),
+        most=str(MOST_ROWS + 1),
+    )
+    rows = [dict(zip((column.name for column in kept), row, strict=True)) for (row,) in found]
+    return {"name": table.name, "rows": rows[:MOST_ROWS], "more": len(rows) > MOST_ROWS}
+
+
+def _mark(
+    db: Database,
+    stream: Stream[Any],
+    table: BaseTable,
+    key: pl.DataFrame,
+    events: list[dict[str, Any]],
+) -> dict[str, Any]:
+    """Give the events what this table made of them. Returns its anomalies that none of them is."""
+    (engine,) = engines(db, stream.pipeline, [table])
+    statuses = engine.statuses(Transaction(db), key)
+    by_id = {event["id"]: event for event in events}
+    for id_, event in by_id.items():
+        event["status"] = event["status"] or statuses.get(id_)
+    others: Counter[str] = Counter()
+    for id_, reason in db.run("key_anomalies", table.name, key_texts(key)[0], ANOMALIES_READ):
+        if id_ in by_id:
+            by_id[id_]["anomalies"].append(reason)
+        else:
+            others[reason] += 1
+    return {"other_anomalies": others.total(), "reasons": [why for why, _ in others.most_common(3)]}
+
+
+def _given(columns: Sequence[Column], *, named: bool = False) -> str:
+    """The first parameters, which PostgreSQL reads as values of these columns."""
+    values = (f"${n}::{c.kind}{f' AS {quote(c.name)}' * named}" for n, c in enumerate(columns, 1))
+    return ", ".join(values)
+
+
+def _is_key(columns: Sequence[Column]) -> str:
+    return f"({listed(columns)}) = ({_given(columns)})"

@@ -32,7 +32,6 @@ def test_document_follows_the_declared_streams(services, tmp_path):
     (file := tmp_path / "declared.py").write_text(DECLARATIONS)
     with client_for(fresh_settings(services, streams=str(file))) as api:
         document = api.get("/openapi.json").json()
-        assert api.get("/docs").status_code == 404
     schemas, paths = document["components"]["schemas"], document["paths"]
     assert {p.split("/")[2] for p in paths if "post" in paths[p]} == {
         *("payments", "edits", "ticks", "clicks")

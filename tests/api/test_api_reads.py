@@ -4,16 +4,17 @@ import random
 from collections import Counter
 from dataclasses import replace
 from datetime import timedelta
+from itertools import product
 from urllib.parse import quote
 
 import pytest
 from psycopg.conninfo import make_conninfo
 
-from inorder.api import pages
+from inorder.api import listings, pages
 from inorder.schemas.catalog import load_streams
-from tests.support.api import DECLARATIONS, client_for
+from tests.support.api import DECLARATIONS, client_for, every
 from tests.support.direct import Direct
-from tests.support.events import START, booking, event, traffic
+from tests.support.events import START, booking, call, event, traffic
 from tests.support.oracle import expected, in_order, moment
 from tests.support.pipeline import fresh_settings
 
@@ -37,19 +38,6 @@ def tables(services):
 def api(tables):
     with client_for(tables.settings) as client:
         yield client
-
-
-def every(api, path, **query):
-    """The rows of all pages."""
-    rows, query = [], {"limit": 7} | query
-    while True:
-        page = api.get(f"/tables/{path}", params=query).raise_for_status().json()
-        assert page["rows"] or not rows
-        rows += page["rows"]
-        if page["next"] is None:
-            return rows
-        assert len(page["rows"]) == query["limit"]
-        query["after"] = page["next"]
 
 
 def windows(rows):
@@ -145,6 +133,7 @@ def test_paging_crosses_nulls_and_filters_know_each_type(make_direct, tmp_path):
         ("reservations?stauts=cancelled", 422, "stauts"),
         ("reservations?limit=1001", 422, "limit"),
         ("reservations?after=nonsense", 422, "after"),
+        ("reservations_history?after=W1sieCJdLDBd", 422, "after"),  # [["x"],0]
         ("reservations?since=2024-03-01T00:00:00", 422, "since"),
         ("friend_call_counts?since=2024-03-01T00:00:00Z", 422, "since"),
         ("friend_call_counts?calls=9223372036854775808", 422, "calls"),
@@ -157,6 +146,31 @@ def test_paging_crosses_nulls_and_filters_know_each_type(make_direct, tmp_path):
 def test_bad_read_is_refused(api, path, status, field):
     answer = api.get(f"/tables/{path}")
     assert (answer.status_code, answer.json().get("field")) == (status, field)
+
+
+def test_a_page_of_totals_reads_little_of_them_wherever_it_starts(make_direct):
+    direct = make_direct(stream := load_streams()["friend-calls"])
+    direct.apply(stream, [call(60 * n, f"f{n % 3}") for n in range(6_000)])
+    direct.roll_up()
+    direct.query("ANALYZE friend_calls_1m_summary")
+    db = direct.db
+    fetched = (
+        "SELECT seq_tup_read + idx_tup_fetch FROM pg_stat_xact_user_tables "
+        "WHERE relid = $1::regclass"
+    )
+    with db.transaction():
+        listing = listings.of_engine(db, stream.pipeline, stream.pipeline.tables["friend_calls_1m"])
+        middle = ["f1", *[(START + timedelta(minutes=3_000)).isoformat()] * 2]
+        for descending, after, equal in product(
+            (False, True), (None, middle), ({}, {"friend": ["f1"]})
+        ):
+            ((before,),) = db.execute(fetched, listing.summary)
+            selection = pages.Selection(limit=10, descending=descending, after=after, equal=equal)
+            assert len(pages.read_page(db, listing, selection).rows) == 10
+            ((now,),) = db.execute(fetched, listing.summary)
+            assert 10 < now - before < 200, selection
+        rare = pages.Selection(limit=10, equal={"calls": [2]})
+        assert pages.read_page(db, listing, rare) == ([], None)
 
 
 def test_slow_read_is_given_up(api, tables, monkeypatch):

@@ -1,61 +1,33 @@
 """deploy/nginx.conf, run for real in front of two replicas."""
 
-import os
-import shutil
 import signal
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from itertools import count
-from pathlib import Path
 
 import httpx2
 import pytest
 
 from inorder.api.intake import MAX_BODY_BYTES
-from inorder.stack.folder import is_listening, port_for
-from inorder.stack.process import Process
-from tests.support.api import APPLIED, BOOK, READ, TOKENS, WRITE, address_of, bearer, book
+from tests.support.api import APPLIED, BOOK, READ, TOKENS, WRITE, address_of, bearer, book, nginx
 from tests.support.pipeline import eventually
 
-NGINX = shutil.which("nginx") or shutil.which("nginx", path="/usr/sbin")
-CONFIG = Path(__file__).parents[2] / "deploy" / "nginx.conf"
 SENDERS = 8
 
-pytestmark = [
-    pytest.mark.real_kafka,
-    pytest.mark.skipif(not NGINX and not os.environ.get("CI"), reason="nginx is not installed"),
-]
-
-
-def nginx(folder, port, replicas):
-    """The shipped file, with its addresses changed and its working files in `folder`."""
-    config = CONFIG.read_text().replace("listen 8000", f"listen 127.0.0.1:{port}")
-    for number, url in enumerate(replicas, 1):
-        config = config.replace(f"api-{number}:8000", url.removeprefix("http://"))
-    kinds = ("client_body", "proxy", "fastcgi", "uwsgi", "scgi")
-    temporary = "".join(f"{kind}_temp_path {kind};" for kind in kinds)
-    (folder / "nginx.conf").write_text(
-        f"daemon off; master_process off; pid pid; events {{}} http {{ {temporary}\n{config} }}"
-    )
-    command = [NGINX, "-p", folder, "-c", "nginx.conf", "-e", "stderr"]
-    return Process("nginx", command, folder / "nginx.log")
+pytestmark = pytest.mark.real_kafka
 
 
 @pytest.fixture
 def balanced(pipeline, tmp_path):
     """A client of nginx, and the replicas."""
     replicas = [pipeline.spawn("api --port 0", **TOKENS) for _ in range(2)]
-    port = port_for(tmp_path, "nginx")
-    balancer = nginx(tmp_path, port, [address_of(replica) for replica in replicas])
-    balancer.start()
-    try:
-        balancer.wait_until(lambda: is_listening(port))
-        options = {"headers": bearer(WRITE), "timeout": 60, "trust_env": False}
-        with httpx2.Client(base_url=f"http://127.0.0.1:{port}", **options) as client:
-            yield client, replicas
-    finally:
-        balancer.stop()
+    options = {"headers": bearer(WRITE), "timeout": 60, "trust_env": False}
+    with (
+        nginx(tmp_path, map(address_of, replicas)) as url,
+        httpx2.Client(base_url=url, **options) as client,
+    ):
+        yield client, replicas
 
 
 def test_killing_a_replica_under_load_loses_and_doubles_nothing(pipeline, balanced):

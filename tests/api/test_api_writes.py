@@ -1,16 +1,18 @@
 """Publishing over HTTP: what is acknowledged counts once, and what is refused is not sent."""
 
 import json
+import socket
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 from decimal import Decimal
+from urllib.parse import urlsplit
 from uuid import UUID
 
 import pytest
 from confluent_kafka import Producer
 
-from inorder.api import backend, writes
+from inorder.api import backend, bodies, writes
 from inorder.api.intake import MAX_BODY_BYTES, MAX_EVENTS
 from inorder.broker.clients import Cluster
 from inorder.broker.topics import Topics
@@ -27,6 +29,7 @@ from tests.support.api import (
     client_for,
     dead_port,
     lasting_pipeline,
+    serving,
 )
 from tests.support.events import START, booking, traffic
 from tests.support.oracle import wrong_rows
@@ -309,3 +312,13 @@ def test_ids_that_are_nested_aliased_integers_or_positions(declared, own):
     }
     assert stored == {"edits": {"given", made}, "ticks": {str(2**62)}, "clicks": set(clicks)}
     assert declared.value("SELECT count(*) FROM dead_letters") == 0
+
+
+def test_a_body_that_stops_half_way_is_given_up(shared, monkeypatch):
+    monkeypatch.setattr(bodies, "BODY_TIMEOUT_S", 0.1)
+    with serving(shared.settings) as url:
+        for path in (BOOK, "/dashboard/streams/reservations/retry"):
+            with socket.create_connection(("127.0.0.1", urlsplit(url).port), timeout=60) as client:
+                head = f"POST {path} HTTP/1.1\r\nHost: localhost\r\nContent-Length: 100\r\n"
+                client.sendall(f"{head}Content-Type: application/json\r\n\r\n[".encode())
+                assert client.makefile().read().startswith("HTTP/1.1 408")  # and it is closed

@@ -3,7 +3,7 @@
 import asyncio
 from contextlib import ExitStack
 from dataclasses import replace
-from datetime import timedelta
+from datetime import UTC, datetime, timedelta
 from decimal import Decimal
 from types import SimpleNamespace
 from typing import Literal
@@ -13,10 +13,12 @@ from fastapi.testclient import TestClient
 
 from inorder.api.access import Access
 from inorder.api.app import create_app
-from inorder.api.dashboard import arrivals, timeline, totals
+from inorder.api.dashboard import arrivals, tables, timeline
 from inorder.api.dashboard.readings import Readings
-from inorder.schemas import Count, Event, Max, State, Stream, Sum, Totals, Tumbling
+from inorder.schemas import Count, Event, Latest, Max, State, Stream, Sum, Totals, Tumbling
 from inorder.schemas.errors import InorderError, UnreachableError
+from inorder.sinks import samples
+from tests.support.direct import write
 from tests.support.events import START, event
 
 READ, WRITE = "r" * 16, "w" * 16
@@ -47,6 +49,9 @@ orders = Stream(
         "sales": Totals(by="shop", columns={"revenue": Sum("amount"), "last": Max("event_time")}),
         "sales_1m": Totals(
             by="shop", window=Tumbling(timedelta(minutes=1)), columns={"n": Count()}
+        ),
+        "sales_daily": Totals(
+            window=Tumbling(timedelta(days=1), zone="Europe/Paris"), columns={"n": Count()}
         ),
     },
 )
@@ -100,63 +105,101 @@ def test_late_and_repaired_events_show_in_every_panel(direct, connect):
 
     sample = read(api, "orders/arrivals")
     assert sorted(
-        (time - START_MS, key, outcome) for _, time, key, outcome in sample["events"]
+        (time - START_MS, key, outcome) for _, time, (key,), outcome in sample["events"]
     ) == [
         (10_000, "a", "repaired"),
         (11_000, "c", "late"),
         (70_000, "a", "in time"),
         (71_000, "b", "in time"),
     ]
-    assert (sample["one_in"], sample["newest"]) == (1, True)
+    assert (sample["applied"], sum(series["repaired"])) == (4, 1)
 
     found = read(api, "orders/timeline", field="order", key="a")
     placed, then_paid = found["events"]
     assert (placed["status"], placed["late"], then_paid["status"]) == ("open", True, "paid")
     assert placed["offset"] > then_paid["offset"]
     assert placed["applied"] > then_paid["applied"]
-    assert found["rows"][0]["values"]["status"] == "paid"
+    assert found["tables"][0]["rows"][0]["status"] == "paid"
     found = read(api, "orders/timeline", field="order", key="b")
-    assert (found["events"][0]["anomaly"], found["rows"][0]["values"]) == ("no transition", None)
+    assert (found["events"][0]["anomalies"], found["tables"][0]["rows"]) == (["no transition"], [])
 
-    sales = read(api, "orders/totals", table="sales", measure="revenue")
+    sales = read(api, "orders/table", table="sales", measure="revenue")
     assert sales["rows"] == [[["south"], huge], [["north"], "3"]]
-    assert not read(api, "orders/totals", table="sales", measure="last")["is_number"]
-    assert read(api, "orders/totals", table="sales_1m", measure="n")["rows"] == [
-        [["north"], "2", START_MS],
-        [["north"], "1", START_MS + 60_000],
-        [["south"], "1", START_MS + 60_000],
-    ]
+    assert not read(api, "orders/table", table="sales", measure="last")["is_number"]
+    minutes = read(api, "orders/table", table="sales_1m", measure="n")
+    first, second = (str(start) for start, _ in minutes["windows"])
+    assert (int(first), int(second)) == (START_MS, START_MS + 60_000)
+    assert minutes["series"] == [[["north"], {first: "2", second: "1"}], [["south"], {second: "1"}]]
+    states = read(api, "orders/table", table="orders")
+    assert [row[:2] for row in states["rows"]] == [["a", "paid"], ["c", "open"]]
     rejects = read(api, "orders/rejects")
     assert [letter["payload"] for letter in rejects["dead_letters"]] == ["\\xff{"]
     assert [(each["key"], each["event"]) for each in rejects["anomalies"]] == [("b", "paid")]
 
 
+def test_a_late_event_is_marked_as_a_repair_only_where_one_was_counted(make_direct):
+    stream = Stream("orders", Order, key="order", tables={"newest": Latest(keep="kind")})
+    direct = make_direct(stream)
+    direct.apply(stream, [order(70, "a", "paid")], [order(10, "a")])
+    with direct.db.transaction():
+        sample = arrivals.sample(direct.db, stream)
+    assert sorted(outcome for *_, outcome in sample["events"]) == ["in time", "late"]
+    assert direct.value("SELECT sum(repaired) FROM _activity") == 0
+
+
+def test_windows_are_the_newest_and_bear_their_zones_dates(direct, connect):
+    def at(*day):
+        return (datetime(*day, 22, 30, tzinfo=UTC) - START).total_seconds()
+
+    days = (2020, 1, 1), (2024, 10, 25), (2024, 10, 26), (2024, 10, 27)
+    direct.apply(orders, [order(at(*day), f"o{day}") for day in days])
+    found = read(connect(), "orders/table", table="sales_daily", measure="n")
+    assert [wall for _, wall in found["windows"]] == ["2024-10-26 00:00:00", "2024-10-27 00:00:00"]
+    ((_, values),) = found["series"]
+    assert (
+        [values[str(start)] for start, _ in found["windows"]],
+        found["older"],
+        found["zone"],
+    ) == (
+        ["1", "2"],
+        True,
+        "Europe/Paris",
+    )
+
+
+def test_a_long_timeline_keeps_its_anomalies(direct, connect):
+    direct.apply(orders, [order(n // 200, "a") for n in range(250)])
+    found = read(connect(), "orders/timeline", field="order", key="a")
+    assert [each["anomalies"] for each in found["events"]] == [["no transition"]] * 100
+    assert (found["more"], found["tables"][0]["other_anomalies"]) == (True, 149)
+
+
 def test_what_would_cost_too_much_is_cut_and_says_so(direct, connect, monkeypatch):
-    monkeypatch.setattr(arrivals, "MOST", 100)
-    monkeypatch.setattr(totals, "MOST_READ", 5)
-    direct.apply(clicks, [event(n, visitor=n // 150) for n in range(1500)])
+    monkeypatch.setattr(tables, "MOST_READ", 5)
+    monkeypatch.setattr(samples, "KEPT", 2)
+    monkeypatch.setattr(samples, "TRIM_CHANCE", 1)
+    sent = [event(n, visitor=n // 150) for n in range(1500)]
+    for start in range(0, 1500, 500):
+        direct.db.transact(lambda start=start: write(direct.db, clicks, sent[start : start + 500]))
     direct.apply(orders, [order(60 * (n // 2), f"o{n}", shop=f"s{n}") for n in range(8)])
     direct.roll_up()
     api = connect()
 
     sample = read(api, "clicks/arrivals")
-    assert sample["one_in"] == 16
-    assert 85 <= len(sample["events"]) <= 100
-    assert {key for _, _, key, _ in sample["events"]} == set("0123456789")
+    assert (len(sample["events"]), sample["applied"]) == (200, 1000)
+    assert {key for _, _, (key,), _ in sample["events"]} == set("3456789")
     found = read(api, "clicks/timeline", field="visitor", key="0")
-    assert (len(found["events"]), found["more"], found["searched_all"]) == (100, True, True)
-    monkeypatch.setattr(timeline, "SEARCHED_PAGES", 6)
-    found = read(api, "clicks/timeline", field="visitor", key="0")
-    assert (found["events"], found["searched_all"]) == ([], False)
+    assert (len(found["events"]), found["more"], found["searched"]) == (100, True, None)
+    monkeypatch.setattr(timeline, "SEARCHED", 1)
+    found = read(api, "clicks/timeline", field="visitor", key="5")
+    assert (len(found["events"]) in (30, 31), found["searched"]) == (True, 1)  # those sampled
 
-    assert read(api, "clicks/totals", table="click_count", measure="n")["rows"] is None
-    sales = read(api, "orders/totals", table="sales", measure="revenue")
-    assert (sales["rows"], len(direct.query(sales["query"]))) == (None, 8)
-    windows = read(api, "orders/totals", table="sales_1m", measure="n")["rows"]
-    assert [shop for (shop,), _, _ in windows] == ["s4", "s5", "s6", "s7"]
-
-    direct.query("UPDATE orders_history SET applied_at = applied_at - interval '1 hour'")
-    assert not read(api, "orders/arrivals")["newest"]
+    assert read(api, "clicks/table", table="click_count", measure="n")["shape"] == "query"
+    sales = read(api, "orders/table", table="sales", measure="revenue")
+    assert len(direct.query(sales["query"])) == 8
+    windows = read(api, "orders/table", table="sales_1m", measure="n")
+    assert [shop for (shop,), _ in windows["series"]] == ["s4", "s5", "s6", "s7"]
+    assert windows["older"]
 
 
 def test_odd_requests_find_nothing_and_tokens_guard_all_data(direct, connect):
@@ -169,13 +212,13 @@ def test_odd_requests_find_nothing_and_tokens_guard_all_data(direct, connect):
     ):
         assert read(api, f"{stream}/timeline", field=field, key=key)["events"] == []
     assert read(api, "clicks/arrivals")["events"] == []
-    for path in ("x/rejects", "orders/timeline?field=x&key=1", "orders/totals?table=x&measure=n"):
+    for path in ("x/rejects", "orders/timeline?field=x&key=1", "orders/table?table=x&measure=n"):
         assert api.get(f"/dashboard/streams/{path}").status_code == 404
     retry = "/dashboard/streams/orders/retry"
     assert api.post(retry, content="{}", headers={"content-type": "text/plain"}).is_client_error
 
     api = connect(Access(read_token=READ, write_token=WRITE))
-    panels = ["status", "activity", "lateness", "arrivals", "totals", "rejects", "timeline"]
+    panels = ["status", "activity", "lateness", "arrivals", "table", "rejects", "timeline"]
     for path in (
         "/metrics",
         "/dashboard/streams",

@@ -1,6 +1,6 @@
 // Plotly, in the page's colours.
 
-import { duration } from "./format.js";
+import { ZONE, duration } from "./format.js";
 
 const CONFIG = { displayModeBar: false, typesetMath: false, showTips: false };
 const ROUND_SECONDS = [0.001, 0.01, 0.1, 1, 10, 60, 600, 3600, 21600, 86400, 604800, 2592000];
@@ -26,15 +26,16 @@ export function durationAxis(least, most) {
   return { type: "log", range: [least, most].map(Math.log10), tickvals: ticks, ticktext: ticks.map(duration) };
 }
 
+/** What follows a line break is written only where it changes. */
 export const timeAxis = (more = {}) => ({
   type: "date",
   nticks: innerWidth < 600 ? 4 : 6,
   tickangle: 0,
   tickformatstops: [
-    { dtickrange: [null, 999], value: "%H:%M:%S.%L" },
-    { dtickrange: [999, 59_999], value: "%H:%M:%S" },
-    { dtickrange: [59_999, 86_399_999], value: "%H:%M" },
-    { dtickrange: [86_399_999, null], value: "%Y-%m-%d" },
+    { dtickrange: [null, 999], value: `%H:%M:%S.%L\n%Y-%m-%d ${ZONE}` },
+    { dtickrange: [999, 59_999], value: `%H:%M:%S\n%Y-%m-%d ${ZONE}` },
+    { dtickrange: [59_999, 86_399_999], value: `%H:%M\n%Y-%m-%d ${ZONE}` },
+    { dtickrange: [86_399_999, null], value: `%Y-%m-%d\n${ZONE}` },
   ],
   ...more,
 });

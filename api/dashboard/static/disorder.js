@@ -2,17 +2,16 @@
 
 import { colour, draw, durationAxis, label, timeAxis } from "./charts.js";
 import { el, legend, note } from "./dom.js";
-import { clock, count, duration, flag, local, percent, plural, sum } from "./format.js";
+import { clock, count, duration, flag, local, percent, plural, spelled, sum } from "./format.js";
 
 export const TONES = { "in time": "blue", late: "amber", repaired: "pink" };
-const MEANINGS = { "in time": "in time", late: "late", repaired: "late, and its key repaired" };
+const MEANINGS = { "in time": "in time", late: "late", repaired: "made a table repair its key" };
 const BARS_PER_DOUBLING = 4;
 const BAR = 2 ** (1 / BARS_PER_DOUBLING); // from a bar's start to its end
 
-/** `follow(field, key)` is called when a point is clicked. */
-export function showArrivals(panel, { events, field, one_in, newest }, follow) {
-  const reused = "New rows are filling the room that pruning left, where they cannot be found cheaply";
-  if (!events.length) return panel.empty(newest ? "No events yet. Try `inorder publish`." : `${reused}.`);
+/** `follow(fields, key)` is called when a point is clicked. */
+export function showArrivals(panel, { events, fields, applied }, follow) {
+  if (!events.length) return panel.empty("No events yet. Try `inorder publish`.");
   const [low, high] = usualRange(events.map(([, happened]) => happened));
   const isOutside = (time) => time < low || time > high;
   const traces = Object.entries(TONES).map(([outcome, tone]) => {
@@ -22,9 +21,9 @@ export function showArrivals(panel, { events, field, one_in, newest }, follow) {
       mode: "markers",
       x: own.map(([arrived]) => local(arrived)),
       y: own.map(([, happened]) => local(Math.min(high, Math.max(low, happened)))),
-      customdata: own.map(([, , key]) => key),
+      customdata: own.map(([, , key]) => ({ key })),
       hovertext: own.map(([arrived, happened, key]) => label(
-        `${field} ${key}`,
+        fields.map((field, place) => `${field} ${spelled(key[place])}`).join(", "),
         `happened ${clock(happened, { precise: true })}`,
         `arrived ${duration(Math.abs(arrived - happened) / 1000)} ${arrived < happened ? "earlier" : "later"}`,
         MEANINGS[outcome],
@@ -45,14 +44,13 @@ export function showArrivals(panel, { events, field, one_in, newest }, follow) {
     { xaxis: timeAxis({ title: title("arrived") }), yaxis: timeAxis({ title: title("happened"), range: [local(low), local(high)] }) },
     legend(Object.entries(TONES).map(([outcome, tone]) => [tone, MEANINGS[outcome]])),
     note(
-      one_in > 1 ? `One in ${count(one_in)} of the ${newest ? "latest " : ""}events.` : `${plural(events.length, "event")}.`,
+      events.length < applied ? `${count(events.length)} of the latest ${count(applied)} events, repairs first.` : `The latest ${plural(applied, "event")}.`,
       " Click one to follow its key.",
       events.some(([, time]) => isOutside(time)) && " Triangles lie off the scale.",
-      !newest && ` These are not the latest. ${reused}.`,
     ),
   );
   panel.chart.removeAllListeners("plotly_click");
-  panel.chart.on("plotly_click", ({ points: [{ customdata: key }] }) => key == null || follow(field, key));
+  panel.chart.on("plotly_click", ({ points: [{ customdata: { key } }] }) => key.includes(null) || follow(fields, key));
 }
 
 /** So that one event from last week does not flatten the rest. */

@@ -1,5 +1,7 @@
 // Builds the page. Strings only ever become text nodes, never markup.
 
+import { spelled } from "./format.js";
+
 export const $ = (selector, within = document) => within.querySelector(selector);
 
 /** `el("p.note", {title: "…"}, "text", child)`. The properties are optional; so is any child. */
@@ -22,6 +24,9 @@ export const prose = (text) => text.split("`").map((part, index) => (index % 2 ?
 
 export const note = (...children) => el("p.note", ...children);
 
+/** A value from the database, in which null looks like no text. */
+export const value = (text) => (text === null ? el("em.null", "null") : spelled(text));
+
 export const legend = (entries) => el("ul.legend", entries.map(([colour, label]) => toned(colour, el("li", label))));
 
 /** The changing part of a card. After a failure its last contents stay, dimmed. */
@@ -35,10 +40,13 @@ export class Panel {
 
   show(...children) {
     this.card.classList.remove("stale");
+    const lists = () => [...this.body.querySelectorAll(".scrolls")];
+    const scrolled = lists().map(({ scrollLeft, scrollTop }) => [scrollLeft, scrollTop]);
     // A chart that left the page, even for a moment, would lose its tooltip.
     const stays = children[0] === this.chart && this.chart.isConnected;
     for (const child of [...this.body.childNodes]) if (!(stays && child === this.chart)) child.remove();
     this.body.append(...children.slice(+stays).filter(Boolean));
+    lists().forEach((list, index) => list.scrollTo(...(scrolled[index] ?? [0, 0])));
   }
 
   empty(text, ...more) {

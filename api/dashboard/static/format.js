@@ -1,4 +1,4 @@
-// Numbers, durations and times as text. Times are epoch milliseconds, shown in the viewer's zone.
+// Numbers, durations and times as text. Times are epoch milliseconds.
 
 const UNITS = [["d", 86400], ["h", 3600], ["min", 60], ["s", 1], ["ms", 0.001]];
 const MOST_COUNTED = 100_000;
@@ -24,16 +24,23 @@ export function duration(seconds) {
 /** As a command line takes it, with nothing rounded. */
 export const flag = (seconds) => (seconds && seconds < 1 ? `${Math.round(seconds * 1000)}ms` : `${seconds}s`);
 
-export function local(ms) {
-  const shifted = new Date(ms - new Date(ms).getTimezoneOffset() * 60_000);
-  return shifted.toISOString().slice(0, -1).replace("T", " ");
+/** In minutes, as "UTC+02:00". */
+export function offsetName(minutes) {
+  const digits = new Date(Math.abs(minutes) * 60_000).toISOString().slice(11, 16);
+  return minutes ? `UTC${minutes < 0 ? "−" : "+"}${digits}` : "UTC";
 }
 
-/** With the date, unless that is today's. */
+// One offset for the whole page, the viewer's present one, so that no hour comes twice.
+const OFFSET = -new Date().getTimezoneOffset();
+export const ZONE = offsetName(OFFSET);
+
+export const local = (ms) => new Date(ms + OFFSET * 60_000).toISOString().slice(0, -1).replace("T", " ");
+
+/** With the date and the offset, unless it is today. */
 export function clock(ms, { precise = false } = {}) {
   const [date, time] = local(ms).split(" ");
   const shown = precise ? time : time.slice(0, 8);
-  return local(Date.now()).startsWith(date) ? shown : `${date} ${shown}`;
+  return local(Date.now()).startsWith(date) ? shown : `${date} ${shown} ${ZONE}`;
 }
 
 /** A number from the database, with every digit before the point and at most six after it. */
@@ -43,3 +50,6 @@ export function decimal(text) {
   const needed = fraction.length > 7 ? fraction.replace(/\.?0+$/, "") : fraction;
   return whole.replace(/\B(?=(\d{3})+$)/g, ",") + (needed.length > 7 ? `${needed.slice(0, 7)}…` : needed);
 }
+
+/** A value as plain text. One that could be taken for null, or overlooked, stands in quotes. */
+export const spelled = (text) => (text === null ? "null" : /^(null|)$|^[\s"]|\s$| · /.test(text) ? JSON.stringify(text) : text);

@@ -1,23 +1,26 @@
-// Wires the panels to the API. What is shown stands in the address, so a view can be shared.
+// Wires the panels to the API.
 
 import { discard } from "./charts.js";
 import { get, poll, visible } from "./client.js";
 import { showArrivals, showLateness } from "./disorder.js";
 import { $, Panel, el, prose } from "./dom.js";
-import { count } from "./format.js";
-import { health, showCounts, showDelay, showLag, showStatus, showThroughput, tile } from "./overview.js";
-import { showAnomalies, showDeadLetters, showTotals } from "./tables.js";
+import { ZONE, count } from "./format.js";
+import { health, showCounts, showDelay, showLag, showStatus, showThroughput, tile, withEarlierLag } from "./overview.js";
+import { showAnomalies, showDeadLetters } from "./rejects.js";
+import { showTable } from "./tables.js";
 import { showTimeline } from "./timeline.js";
+import { setUpSignOut } from "./tokens.js";
+import { PERIODS, address, parameters, viewOf } from "./view.js";
 
-const PERIODS = { "5m": "5 min", "15m": "15 min", "1h": "1 h", "6h": "6 h", "1d": "24 h" };
 const OTHER_STREAMS_S = 15;
+const DECLARATION_S = 10;
 
 const panels = Object.fromEntries(
   ["throughput", "lag", "delay", "arrivals", "lateness", "timeline", "dead", "anomalies"].map((id) => [id, new Panel($(`#${id}`))]),
 );
 let streams = [];
 let view = {};
-let totalsPanels = [];
+let tablePanels = [];
 let watching = new AbortController();
 let following = new AbortController();
 
@@ -26,30 +29,18 @@ function announce(...messages) {
   $("#alerts").replaceChildren(...messages.map((message) => el("p.alert", prose(message))));
 }
 
-function link(changes) {
-  const wanted = Object.entries({ ...view, ...changes }).filter(([, value]) => value !== null);
-  return `#${new URLSearchParams(wanted)}`;
-}
-
-const path = (name, query = {}, stream = view.stream) => `streams/${stream}/${name}?${new URLSearchParams(query)}`;
+const link = (changes) => address({ ...view, ...changes });
+const path = (name, query = {}, stream = view.stream) => `dashboard/streams/${stream}/${name}?${parameters(query)}`;
 const outline = () => streams.find(({ name }) => name === view.stream);
 
 function navigate() {
-  const [asked, before] = [new URLSearchParams(location.hash.slice(1)), view];
-  const stream = streams.find(({ name }) => name === asked.get("stream")) ?? streams[0];
-  view = {
-    stream: stream.name,
-    period: Object.hasOwn(PERIODS, asked.get("period")) ? asked.get("period") : "15m",
-    field: stream.keys.includes(asked.get("field")) ? asked.get("field") : null,
-    key: asked.get("key"),
-  };
-  for (const tab of $("#streams").children) mark(tab, tab.text === view.stream, { stream: tab.text, field: null, key: null });
+  const before = view;
+  view = viewOf(location.hash, streams);
+  const changed = (...names) => names.some((name) => JSON.stringify(view[name]) !== JSON.stringify(before[name]));
+  for (const tab of $("#streams").children) mark(tab, tab.text === view.stream, { stream: tab.text, field: [], key: [] });
   for (const tab of $("#periods").children) mark(tab, tab.text === view.period, { period: tab.text });
-  if (view.stream !== before.stream || view.period !== before.period) watch(view.stream !== before.stream);
-  if (view.stream !== before.stream || view.key !== before.key || view.field !== before.field) {
-    follow();
-    if (before.stream && view.key !== null) $("#timeline").scrollIntoView({ behavior: "smooth", block: "center" });
-  }
+  if (changed("stream", "period", "column")) watch(changed("stream"));
+  if (changed("stream", "field", "key")) follow({ reveals: !before.isRedeclared });
 }
 
 function mark(tab, isCurrent, changes) {
@@ -73,9 +64,11 @@ function watch(isNewStream = false) {
     showAnomalies(anomalies, data, (field, key) => link({ field, key }));
   };
   poll(path("rejects"), signal, filling([dead, anomalies], showRejects));
-  for (const panel of totalsPanels) {
-    const query = { table: panel.table, measure: $("select", panel.card).value };
-    poll(path("totals", query), signal, filling([panel], (data) => showTotals(panel, data)));
+  for (const panel of tablePanels) {
+    const { name, measures } = panel.table;
+    const measure = measures.find((each) => view.column.includes(`${name}.${each}`)) ?? measures.slice(0, 1);
+    if (measures.length > 1) $("select", panel.card).value = measure;
+    poll(path("table", { table: name, measure }), signal, filling([panel], (data) => showTable(panel, data)));
   }
 }
 
@@ -95,16 +88,26 @@ function clear(stream) {
   Object.values(panels).forEach((panel) => panel.reset());
   $("#retried").value = "";
   $("#retry-all").hidden = true;
-  $("#anomalies").hidden = !stream.has_states;
-  $("#lookup").field.replaceChildren(...stream.keys.map((name) => new Option(name)));
-  totalsPanels.forEach(discard);
-  totalsPanels = stream.totals.map(({ name, measures }) => {
-    const isOnly = measures.length === 1;
-    const choice = el("select", { ariaLabel: `Column of ${name}`, hidden: isOnly, onchange: () => watch() }, measures.map((each) => new Option(each)));
-    const card = el("section.card", el("h2", name, " ", isOnly && el("small", measures[0])), choice);
-    return Object.assign(new Panel(card), { table: name });
-  });
-  $("#totals").replaceChildren(...totalsPanels.map(({ card }) => card));
+  $("#anomalies").hidden = !stream.has_anomalies;
+  $("#lookup").field.replaceChildren(...stream.keys.map((fields) => new Option(fields.join(", "))));
+  tablePanels.forEach(discard);
+  tablePanels = stream.tables.toSorted((a, b) => !a.measures.length - !b.measures.length).map(tablePanel);
+  $("#tables").replaceChildren(...tablePanels.map(({ card }) => card));
+}
+
+function tablePanel(table) {
+  const { name, measures } = table;
+  const onchange = ({ target }) => {
+    const others = view.column.filter((chosen) => !chosen.startsWith(`${name}.`));
+    location.hash = link({ column: [...others, `${name}.${target.value}`] });
+  };
+  const card = el(
+    "section.card",
+    { id: `table-${name}` },
+    el("h2", name, " ", measures.length === 1 && el("small", measures[0])),
+    measures.length > 1 && el("select", { ariaLabel: `Column of ${name}`, onchange }, measures.map((each) => new Option(each))),
+  );
+  return Object.assign(new Panel(card), { table });
 }
 
 /** The charts mark the window, which comes with the status; they do without it in an outage. */
@@ -123,6 +126,7 @@ function watchOverview(signal) {
     const show = (found) => {
       [tab.className, tab.title] = health(found);
       if (!isShown) return;
+      document.body.classList.remove("unsure");
       const isSameWindow = JSON.stringify(found.reorder) === JSON.stringify(status?.reorder);
       showStatus((status = found));
       announce(...found.problems);
@@ -132,13 +136,14 @@ function watchOverview(signal) {
     const fail = (error) => {
       [tab.className, tab.title] = ["bad", error.message];
       if (!isShown) return;
-      unknown("Not known", "pace", "freshness");
+      document.body.classList.add("unsure");
+      for (const id of ["pace", "freshness"]) tile(id, "bad", "Not known");
       announce(error.message);
     };
     poll(path("status", {}, tab.text), signal, { show, fail, leastS: isShown ? 1 : OTHER_STREAMS_S });
   }
   const showActivity = (found) => {
-    showThroughput(throughput, (activity = found), period);
+    showThroughput(throughput, (activity = withEarlierLag(found, activity)), period);
     showLag(lag, activity, status);
     showDelay(delay, activity, status, period);
     counts();
@@ -154,19 +159,38 @@ function watchOverview(signal) {
   poll(path("lateness", query), signal, filling([lateness], showHistogram, () => (histogram = null)));
 }
 
-async function follow() {
+/** With `reveals`, the key is scrolled into view. */
+function follow({ reveals = false } = {}) {
   following.abort();
   const { signal } = (following = new AbortController());
-  const [form, panel] = [$("#lookup"), panels.timeline];
-  const [field, key] = [view.field ?? outline().keys[0], view.key];
-  [form.field.value, form.key.value] = [field, key ?? ""];
-  if (key === null) return panel.show();
+  const [panel, { field, key }] = [panels.timeline, view];
+  $("#lookup").field.value = field.join(", ");
+  askForKey(field, key);
+  if (!key.length) return panel.show();
   panel.reset();
-  try {
-    showTimeline(panel, await get(path("timeline", { field, key }), { signal }), field, key);
-  } catch (error) {
-    if (!signal.aborted) panel.fail(error);
-  }
+  const show = (found) => {
+    showTimeline(panel, found, field, key);
+    if (reveals) panel.card.scrollIntoView({ block: "start" });
+    reveals = false;
+  };
+  poll(path("timeline", { field, key }), signal, filling([panel], show));
+}
+
+function askForKey(fields, key = []) {
+  const hint = (name) => (fields.length > 1 ? name : "Type a key, or click a point above");
+  const input = (name, place) => el("input", { ariaLabel: name, placeholder: hint(name), value: key[place] ?? "", maxLength: 2000, autocomplete: "off", spellcheck: false });
+  $("#lookup .keys").replaceChildren(...fields.map(input));
+}
+
+function setUpLookup() {
+  const form = $("#lookup");
+  const chosen = () => outline().keys[form.field.selectedIndex];
+  const typed = () => [...form.querySelectorAll("input")].map((input) => input.value);
+  form.field.onchange = () => askForKey(chosen(), typed());
+  form.onsubmit = (event) => {
+    event.preventDefault();
+    location.hash = link({ field: chosen(), key: typed() });
+  };
 }
 
 async function retry(ids) {
@@ -199,28 +223,30 @@ function setUpTheme() {
   (system.onchange = apply)();
 }
 
-async function start() {
-  await visible();
-  try {
-    const found = await get("streams");
-    streams = found.streams;
-    $("#namespace").textContent = found.namespace === "inorder" ? "" : found.namespace;
-  } catch (error) {
-    announce(error.message);
-    return setTimeout(start, 3000);
-  }
-  $("#streams").append(...streams.map(({ name }) => el("a", name)));
-  $("#periods").append(...Object.keys(PERIODS).map((period) => el("a", period)));
-  $("#zone").textContent = `Times are in ${Intl.DateTimeFormat().resolvedOptions().timeZone}.`;
+/** Called again when the API has another declaration. */
+function declare(found) {
+  streams = found.streams;
+  $("#namespace").textContent = found.namespace === "inorder" ? "" : found.namespace;
+  $("#streams").replaceChildren(...streams.map(({ name }) => el("a", name)));
   $("main").hidden = false;
-  $("#retry-all").onclick = () => retry(null);
-  $("#lookup").onsubmit = (event) => {
-    event.preventDefault();
-    const [field, key] = [event.target.field.value, event.target.key.value];
-    if (field === view.field && key === view.key) follow();
-    else location.hash = link({ field, key });
-  };
+  view = { isRedeclared: Boolean(view.stream) };
   (window.onhashchange = navigate)();
+}
+
+async function start() {
+  $("#periods").append(...Object.keys(PERIODS).map((period) => el("a", period)));
+  $("#zone").textContent = `Times in ${ZONE}`;
+  $("#retry-all").onclick = () => retry(null);
+  setUpLookup();
+  setUpSignOut($("#sign-out"));
+  await visible();
+  let declared;
+  const show = (found) => {
+    if (declared !== JSON.stringify(found)) declare(found);
+    declared = JSON.stringify(found);
+  };
+  const fail = (error) => streams.length || announce(error.message); // later, the status says it
+  poll("dashboard/streams", new AbortController().signal, { show, fail, leastS: DECLARATION_S });
 }
 
 setUpTheme();

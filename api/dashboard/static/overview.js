@@ -38,13 +38,13 @@ export function showStatus(status) {
 }
 
 export function showCounts(activity, status, period) {
-  const [applied, late, repeated, dead] = ["applied", "late", "repeated", "dead"].map((name) => sum(activity[name]));
+  const [applied, late, repeated, repaired, dead] = ["applied", "late", "repeated", "repaired", "dead"].map((name) => sum(activity[name]));
   tile(
     "rejected",
     dead ? "warn" : "",
     dead ? `${count(dead)} in ${period}` : `None in ${period}`,
     status ? `Stored: dead letters ${counted(status.dead_letters)}, anomalies ${counted(status.anomalies)}` : "",
-    `${plural(repeated, "repeat")} recognised and skipped`,
+    `${plural(repeated, "duplicate")} skipped`,
   );
   const { window_s, hop_s, grace_s } = status?.reorder ?? {};
   const hop = hop_s < window_s ? ` every ${duration(hop_s)}` : "";
@@ -54,7 +54,7 @@ export function showCounts(activity, status, period) {
     late > LATE_SHARE * applied ? "warn" : "",
     applied ? `${percent(applied - late, applied)} in time` : "No events",
     status ? `Window ${duration(window_s)}${hop}, grace ${duration(grace_s)}${assumed}` : "",
-    `${count(late)} late, and applied all the same`,
+    `${count(late)} late but applied, ${plural(repaired, "repair")}`,
   );
 }
 
@@ -69,12 +69,18 @@ function stack(activity, series, describe) {
 export function showThroughput(panel, activity, period) {
   const { applied, late, repeated, dead, step_s } = activity;
   const inTime = applied.map((all, step) => all - late[step]);
-  const counts = [["blue", "in time", inTime], ["amber", "late", late], ["grey", "repeated", repeated], ["bad", "dead", dead]];
+  const counts = [["blue", "in time", inTime], ["amber", "late", late], ["grey", "duplicate", repeated], ["bad", "dead", dead]];
   if (!counts.some(([, , each]) => sum(each))) return panel.empty(`No records in the last ${period}.`);
   const rates = counts.map(([tone, name, each]) => [tone, name, each.map((records) => records / step_s)]);
   const bars = stack(activity, rates, (step) => counts.map(([, name, each]) => `${count(each[step])} ${name} in ${duration(step_s)}`));
   for (const bar of bars) bar.marker.opacity = applied.map((_, step) => (step < applied.length - 1 ? 1 : 0.4));
   draw(panel, bars, { barmode: "stack", bargap: 0.25, xaxis: span(activity) }, legend(rates));
+}
+
+/** Each replica knows only the lag that it was asked for, so what another gave before is kept. */
+export function withEarlierLag(activity, earlier) {
+  const kept = (name) => activity.at.map((start, step) => activity[name][step] ?? earlier?.[name][earlier.at.indexOf(start)] ?? null);
+  return { ...activity, processor_lag: kept("processor_lag"), sink_lag: kept("sink_lag") };
 }
 
 export function showLag(panel, activity, status) {

@@ -1,20 +1,21 @@
 // One key's events. Each has the number of its place in event order, so disorder shows as 1, 3, 2.
 
 import { colour, draw, label, timeAxis } from "./charts.js";
-import { TONES } from "./disorder.js";
-import { el, note, toned } from "./dom.js";
-import { clock, local } from "./format.js";
+import { el, note, toned, value } from "./dom.js";
+import { clock, count, local, plural, spelled } from "./format.js";
 
 const LANES = ["happened", "arrived", "applied"];
+const TONES = { "in time": "blue", late: "amber", "out of order": "violet" };
 
-export function showTimeline(panel, { events, rows, more, searched_all }, field, key) {
-  const partial = !searched_all && `${field} has no index, so only the last 32 MB of the history were searched.`;
-  if (!events.length && !rows.some((row) => row.values)) {
-    return panel.show(el("div.empty", el("p", `No event with ${field} `, el("code", key), " was found."), partial && note(partial)));
+export function showTimeline(panel, { events, tables, more, searched }, fields, key) {
+  const partial = searched && `This key has no index, so only the ${count(searched)} events with the highest IDs, and those in the chart above, were searched.`;
+  if (!events.length && !tables.some(({ rows }) => rows.length)) {
+    const missing = el("p", `No event with ${fields.join(", ")} `, el("code", key.map(spelled).join(", ")), " was found.");
+    return panel.show(el("div.empty", missing, partial && note(partial)));
   }
   const ranked = events.map((event, index) => {
     const overtaken = events.slice(index + 1).some((later) => later.applied < event.applied);
-    return { ...event, rank: index + 1, outcome: overtaken ? "repaired" : event.late ? "late" : "in time" };
+    return { ...event, rank: index + 1, outcome: overtaken ? "out of order" : event.late ? "late" : "in time" };
   });
   const arrival = ranked.toSorted((a, b) => a.arrived - b.arrived || a.partition - b.partition || a.offset - b.offset);
   const application = ranked.toSorted((a, b) => a.applied - b.applied || a.rank - b.rank);
@@ -27,25 +28,25 @@ export function showTimeline(panel, { events, rows, more, searched_all }, field,
       column("As they arrived", arrival, "arrived", summary),
       column("As they were applied", application, "applied", (event) => [summary(event), " ", tag(event)]),
       column("In event order", ranked, "happened", result),
-      rows.length && el("div", el("h3", "Now"), rows.map(row)),
+      tables.length && el("div", el("h3", "Now"), el("div.scrolls", tables.map(now))),
     ),
     more && note(`The key has more events; these are the newest ${events.length}.`),
     partial && note(partial),
   );
 }
 
-const summary = ({ values }) => Object.values(values).filter((value) => value !== null).join(" · ");
+const summary = ({ values }) => Object.values(values).filter((text) => text !== null).map(spelled).join(" · ");
 
 const tag = ({ outcome }) => outcome !== "in time" && toned(TONES[outcome], el("span.tag", outcome));
 
 function result(event) {
-  if (event.anomaly) return [summary(event), " ", el("span.tag.bad", event.anomaly)];
-  return [summary(event), event.status && " → ", event.status && el("b", event.status)];
+  const refusals = event.anomalies.flatMap((reason) => [" ", el("span.tag.bad", reason)]);
+  return [summary(event), event.status && " → ", event.status && el("b", event.status), ...refusals];
 }
 
 function thread(event) {
   const tone = colour(TONES[event.outcome]);
-  const fields = Object.entries(event.values).slice(0, 8).map(([name, value]) => `${name} ${value}`);
+  const fields = Object.entries(event.values).slice(0, 8).map(([name, text]) => `${name} ${spelled(text)}`);
   return {
     mode: "lines+markers+text",
     x: LANES.map((lane) => local(event[lane])),
@@ -65,10 +66,16 @@ function column(title, events, lane, describe) {
     toned(TONES[event.outcome], el("span.rank", `${event.rank}`)),
     el("span", el("time", clock(event[lane], { precise: true })), " ", describe(event)),
   );
-  return el("div", el("h3", title), el("ol.events", events.map(line)));
+  return el("div", el("h3", title), el("ol.events.scrolls", events.map(line)));
 }
 
-function row({ table, values }) {
-  const cells = Object.entries(values ?? {}).flatMap(([name, value]) => [el("dt", name), el("dd", value ?? "null")]);
-  return el("div.row", el("b", table), values ? el("dl", cells) : note("No row."));
+function now({ name, rows, more, other_anomalies, reasons }) {
+  const cells = (row) => Object.entries(row).flatMap(([column, text]) => [el("dt", column), el("dd", value(text))]);
+  return el(
+    "div.row",
+    el("b", name),
+    rows.length ? rows.map((row) => el("dl", cells(row))) : note("No row."),
+    more && note(`These are its first ${rows.length} rows.`),
+    other_anomalies && el("p.refused", `${plural(other_anomalies, "refusal")} besides those marked here: ${reasons.join("; ")}`),
+  );
 }
