@@ -54,6 +54,7 @@ def _without_unions(value: str, headings: Headings) -> bytes:
         for name, item in fields.items()
         if isinstance(item, dict) and len(item) == 1
         if (target := headings.find(name)) and target.column.kind is not Kind.JSON
+        if not target.validated
         for branch in item.keys() & _AVRO_TYPES
     }
     return dump(fields | unwrapped) if unwrapped else value.encode()

@@ -55,7 +55,14 @@ def read(
         try:
             headings = Headings(stream, options)
             suffix = PurePath(name.lower().removesuffix(".gz")).suffix
-            if (kind := options.format or _format_of(text, suffix, headings)) in DIALECTS:
+            kind = options.format or _format_of(text, suffix, headings)
+            if kind == "dump" and (stream.origins or not stream.time_fields):
+                raise InorderError(
+                    "only the values of a dump are read, but this stream also reads a key, a "
+                    "header or a timestamp; copy the topic with a Kafka client, or put every "
+                    "field into the values and pass --format jsonl."
+                )
+            if kind in DIALECTS:
                 yield from read_delimited(text, headings, options, findings)
             else:
                 yield from _read_records(text, kind, headings, options, findings)

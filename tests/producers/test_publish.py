@@ -23,7 +23,7 @@ from decimal import Decimal
 from typing import Literal
 from uuid import UUID, uuid4
 from pydantic import BaseModel, Field
-from inorder.schemas import Event, Identifier, Stream
+from inorder.schemas import Event, Identifier, Record, Stream
 
 class Order(Event):
     order_id: Identifier
@@ -48,6 +48,10 @@ class Contract(Event):
     event_id: str = "one"
     valid_to: datetime
 
+class Ping(BaseModel):
+    event_id: str
+
+pings = Stream("pings", Ping, time=Record.TIMESTAMP)
 contracts = Stream("contracts", Contract, zone="Europe/Paris")
 orders = Stream("orders", Order, key="order_id")
 foreign = Stream("foreign", Foreign, key="shop", id="meta.uid", time="meta.at")
@@ -421,6 +425,12 @@ def test_a_dump_of_a_topic_gives_its_values(read, tool):
     assert "Skipped 1 record with no value" in outcome.said
     cut_off = lines[2][: lines[2].index("null") + 4]
     assert "line 4: " in read("\n".join([*lines, cut_off])).said
+
+
+def test_a_dump_is_refused_where_its_timestamps_would_be_lost(read):
+    outcome = read('CreateTime:1780308000000\t{"event_id": "k1"}', stream="pings")
+    assert outcome.failed
+    assert "only the values of a dump are read" in outcome.said
 
 
 def test_events_side_by_side_are_not_a_key_and_a_value(read):
