@@ -30,7 +30,10 @@ MAX_INDEXED_BYTES = 2_000
 
 _UNBOUNDED = (Kind.TEXT, Kind.JSON, Kind.DECIMAL)
 # Stored as the types that fields have, so that they can be keys and be summed.
-_WIDENED = {"smallint": Kind.INTEGER, "integer": Kind.INTEGER, "character varying": Kind.TEXT}
+_WIDENED = {
+    **dict.fromkeys(("smallint", "integer"), Kind.INTEGER),
+    **dict.fromkeys(("character varying", "bpchar", "name"), Kind.TEXT),
+}
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,6 @@
 """`Query` and `View`, and chains of tables."""
 
-from inorder.schemas import Latest, Query, View
+from inorder.schemas import Count, Latest, Max, Query, Totals, View
 from tests.contract.kit import Kind
 
 OWED = """
@@ -67,6 +67,11 @@ KINDS = [
         "by_sku",
         Query(per={"lines": "sku"}, sql="SELECT sum(qty), max(parts[1]) FROM lines"),
         f"SELECT sku, sum(qty), max(parts[1]) FROM ({LINES}) AS lines GROUP BY 1",
+    ),
+    kind(
+        "sold",
+        Totals(over="lines", by="sku", columns={"n": Count(), "most": Max("qty")}),
+        f"SELECT sku, count(*) AS n, max(qty) AS most FROM ({LINES}) AS lines GROUP BY 1",
     ),
     kind(
         "debtors",
