@@ -16,7 +16,7 @@ from inorder.operations.prune import finish_prune, is_half_pruned
 from inorder.postgres.database import Database
 from inorder.postgres.statements import quote
 from inorder.postgres.transfer import read
-from inorder.processors.formats import decoder_for
+from inorder.processors.formats import unframer_for
 from inorder.processors.letters import restored_headers
 from inorder.processors.records import Records
 from inorder.schemas import InorderError, Stream
@@ -60,7 +60,7 @@ def forget(
         registry.check(db, stream)
         spelled, former_names = _spelled(db, column, values), db.value("former_names", stream.name)
         extent = extent_of(db, stream, topics)
-    unframer = decoder_for(stream, topics.cluster.settings)._unframer if topics else None
+    unframer = unframer_for(stream, topics.cluster.settings) if topics else None
     mentions = Mentions(stream, column, spelled, former_names, unframer)
     places = list(_on_their_way(topics, stream, extent, mentions)) if topics else []
 

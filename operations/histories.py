@@ -78,9 +78,9 @@ def alter(db: Database, stream: Stream[Any], fields: Fields) -> None:
         value = _filled(stream, columns[field], fields)
         db.run("fill_field", history=name, field=quote(field), value=value)
     catalog.set_indexes(db, stream.history, _indexes(stream))
-    declared = [*fields.erased, *fields.renamed, *columns]
-    description = Jsonb(stream.description)
-    db.run("declare_stream", stream.name, stream.fingerprint, description, fields.retired, declared)
+    db.run(
+        "declare_stream", stream.name, stream.fingerprint, Jsonb(stream.description), fields.retired
+    )
 
 
 def _indexes(stream: Stream[Any]) -> list[tuple[str, ...]]:

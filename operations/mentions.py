@@ -46,7 +46,7 @@ class Mentions:
         self._fields = stream.id_fields if column.name == "event_id" else (column.name,)
         self._paths = {field: self._paths_of(field) for field in self._fields}
         self._validated = None
-        if column.name in stream.models[0].model_fields:
+        if column.name in stream.models[0].model_fields.keys() - stream.origins.keys():
             self._validated = reader_for(stream).partial([column.name])
 
     def in_event(self, columns: bytes) -> bool:

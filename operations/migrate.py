@@ -98,8 +98,7 @@ def migrate_database(
         plans = make_plans(pipeline, every, streams, tables, damaged, accept_loss)
         _refuse_taken_names(db, pipeline, plans, tables)
         review(plans)
-        for plan in plans:
-            _check(plan, accept_loss)
+        _check(plans, accept_loss)
         for name, stream in pipeline.items():
             prepare(stream, name not in streams)
         if plans := [plan for plan in plans if plan.steps]:
@@ -132,13 +131,16 @@ def _refuse_taken_names(
             plan.refusals.append(f"the schema already has a relation {taken}; use another name")
 
 
-def _check(plan: Plan, accept_loss: bool) -> None:
-    if plan.refusals:
+def _check(plans: list[Plan], accept_loss: bool) -> None:
+    for plan in (plan for plan in plans if plan.refusals):
         raise InorderError(f"{plan.stream} cannot be migrated: {'; also, '.join(plan.refusals)}.")
-    if plan.losses and not accept_loss:
+    # The flag accepts all at once, so all is named.
+    if not accept_loss and (losing := [plan for plan in plans if plan.losses]):
+        losses = "; ".join(loss for plan in losing for loss in plan.losses)
+        kept = ", ".join(f"{plan.stream}.{name}" for plan in plans for name in plan.fields.retired)
         raise InorderError(
-            f"{plan.stream} is not migrated: {'; '.join(plan.losses)}. "
-            "If that is what you want, pass --accept-loss."
+            f"{losing[0].stream} is not migrated: {losses}. If that is what you want, pass "
+            f"--accept-loss{kept and ', which also erases '}{kept}."
         )
 
 

@@ -23,8 +23,10 @@ SELECT stream, description, fingerprint, horizon IS NOT NULL, retired FROM _stre
 INSERT INTO _streams AS stored (stream, fingerprint, description) VALUES ($1, $2, $3)
 ON CONFLICT (stream) DO UPDATE
 SET fingerprint = excluded.fingerprint, description = excluded.description,
-    retired = (stored.retired - $5::text[])
-        || (SELECT coalesce(jsonb_object_agg(name, now()), '{{}}') FROM unnest($4::text[]) AS name);
+    retired = (
+        SELECT coalesce(jsonb_object_agg(name, coalesce(stored.retired -> name, to_jsonb(now()))), '{{}}')
+        FROM unnest($4::text[]) AS name
+    );
 
 -- name: rename_field
 WITH _barred AS (

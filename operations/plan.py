@@ -51,7 +51,7 @@ class Fields:
 
     erased: list[str] = field(default_factory=list)
     retired: list[str] = field(default_factory=list)
-    """No longer declared, but kept with their values."""
+    """Not declared, from now on or already, but kept with their values."""
     renamed: dict[str, str] = field(default_factory=dict)
     """By the former name."""
     converted: list[str] = field(default_factory=list)
@@ -157,8 +157,9 @@ def _plan_stream(stream: Stream[Any], stored: KnownStream | None, accept_loss: b
     for name in sorted(held - new["columns"].keys() - fields.renamed.keys()):
         if accept_loss:
             _plan_erasure(plan, name)
-        elif name not in stored.retired:
-            fields.retired.append(name)
+            continue
+        fields.retired.append(name)
+        if name not in stored.retired:
             plan.steps.append(
                 f"stop storing the field {name}; --accept-loss would erase its values"
             )

@@ -55,7 +55,10 @@ UPDATE _forgotten SET ends = $2 WHERE stream = $1 AND ends IS NULL AND received_
 CREATE TEMP TABLE _erased (LIKE {history}) ON COMMIT DROP;
 
 -- name: erase_events
-WITH _gone AS (DELETE FROM {history} WHERE {field} = ANY($1::text[]::{kind}[]) RETURNING *)
+WITH _gone AS (
+    DELETE FROM {history} WHERE {field} IN (SELECT value::{kind} FROM unnest($1::text[]) AS value)
+    RETURNING *
+)
 INSERT INTO _erased SELECT * FROM _gone;
 
 -- name: bar_erased

@@ -7,6 +7,7 @@ import pytest
 from inorder.operations.forget import forget
 from inorder.operations.prune import prune
 from inorder.schemas import bundled
+from tests.operations.kit import mentions
 from tests.support import oracle
 from tests.support.events import START, activity, booking, call, publish_traffic, traffic
 from tests.support.pipeline import as_record
@@ -42,17 +43,6 @@ def test_the_prune_command_goes_by_age(make_direct):
     pruned = direct.cli("prune", "--older-than", "30d", "--stream", "reservations")
     assert "pruned 1 events and 1 dead letters" in pruned.stdout
     assert direct.value("SELECT reservation_id FROM reservations") == "old"
-
-
-def mentions(tables, text):
-    """The relations, private ones too, in which `text` stands."""
-    names = tables.query("SELECT tablename FROM pg_tables WHERE schemaname = current_schema()")
-    search = "SELECT count(*) FROM {} AS t WHERE strpos(t::text, %s) + strpos(t::text, %s) > 0"
-    return [
-        n["tablename"]
-        for n in names
-        if tables.value(search.format(n["tablename"]), text, text.encode().hex())
-    ]
 
 
 @pytest.mark.real_kafka
