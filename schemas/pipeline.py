@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
-from inorder.schemas.columns import find, suggest
+from inorder.schemas.columns import Kind, find, suggest
 from inorder.schemas.errors import DeclarationError
 from inorder.schemas.names import check_distinct, check_name
 from inorder.schemas.tables.base import (
@@ -152,7 +152,7 @@ class _Builder:
         indexes = tuple(field_names(index, "an index") for index in declaration.indexes)
         for column in (column for index in indexes for column in index):
             if table.columns is not None:
-                find(table.columns, column, "indexes")
+                find(table.columns, column, "indexes", set(Kind) - {Kind.JSON})
         if declaration.was is not None:
             check_name(declaration.was, "former table")
         return replace(table, indexes=indexes, was=declaration.was)

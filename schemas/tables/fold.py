@@ -24,6 +24,8 @@ if TYPE_CHECKING:
     from inorder.schemas.stream import Stream
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+MAX_INDEXED = 600
+"""Bytes of a row in one index. An entry holds 2,704, and may have the key's 2,000 too."""
 
 
 @dataclass(frozen=True)
@@ -151,9 +153,24 @@ class FoldTable(KeyedTable):
         except Exception as error:  # a step's bug must not stall the partition
             raise Refuse(f"the step raised {error!r}") from None
         try:
-            return None if new is None else self._rows.stored(new)
+            stored = None if new is None else self._rows.stored(new)
         except InvalidEventError as error:
             raise Refuse(f"the row cannot be stored: {error}") from None
+        for index in self._indexed if stored else ():
+            if sum(len(str(stored and stored[at]).encode()) for at in index.values()) > MAX_INDEXED:
+                raise Refuse(
+                    f"{', '.join(index)} is too long for an index; {MAX_INDEXED} bytes is the limit"
+                )
+        return stored
+
+    @cached_property
+    def _indexed(self) -> list[dict[str, int]]:
+        """For each index, the places in a row of its columns that have no bounded size."""
+        long = {c.name: at for at, c in enumerate(self.row) if c.kind in (Kind.TEXT, Kind.DECIMAL)}
+        indexes = (
+            {n: long[n] for n in index if n in long} for index in (*self.indexes, *self.read_by)
+        )
+        return [index for index in indexes if index]
 
     @cached_property
     def _rows(self) -> "Rows[Any]":

@@ -45,9 +45,15 @@ def expected(events, broken, horizon=0):
     yield "servant_counts", drawn.group_by("user_id").len("servants")
     yield "orders_history", events["orders"].filter(kept)
     yield "payments_history", events["payments"].filter(kept)
-    yield from _orders(events["orders"], kept)
+    orders = dict(_orders(events["orders"], kept))
+    orders |= _accounts(events["orders"], events["payments"], kept)
+    yield from orders.items()
+    statements = orders["orders"].join(orders["accounts"], on="order_id")
+    yield "statements", statements.select("order_id", "status", "owed")
+    yield "owed_by_status", statements.group_by("status").agg(pl.sum("owed"))
+    is_cancel = pl.col("action") == "cancel"
+    yield "cancels", bookings.group_by("reservation_id").agg(n=is_cancel.sum())
     yield "holds", _holds(events["orders"])
-    yield from _accounts(events["orders"], events["payments"], kept)
     yield "dead_letters WHERE kind <> 'pruned'", broken.select("stream", payload="value")
 
 

@@ -10,6 +10,7 @@ from inorder.schemas import (
     Count,
     Event,
     Fold,
+    Query,
     Refuse,
     State,
     Stream,
@@ -87,4 +88,21 @@ payments = Stream("payments", Payment, key="order_ref")
 accounts = Table(
     "accounts",
     Fold(settle, row=Account, due="charged_at", inputs={orders: "order_id", payments: "order_ref"}),
+)
+statements = Table(
+    "statements",
+    Query(
+        per={"orders": "order_id", "accounts": "order_id"},
+        sql="SELECT status, owed FROM orders, accounts",
+    ),
+)
+owed_by_status = Table(
+    "owed_by_status", Totals(over="statements", by="status", columns={"owed": Sum("owed")})
+)
+cancels = Table(
+    "cancels",
+    Query(
+        per={"reservations_history": "reservation_id"},
+        sql="SELECT count(*) AS n FROM reservations_history WHERE action = 'cancel'",
+    ),
 )

@@ -265,3 +265,13 @@ def test_a_timeout_needs_no_traffic(make_pipeline, tmp_path):
     with pipeline.running():
         eventually(lambda: pipeline.query("SELECT 1 FROM holds WHERE status = 'expired'"))
     assert changes(pipeline) == [(None, "held", False), ("held", "expired", False)]
+
+
+def test_a_row_that_is_too_long_for_an_index_is_an_anomaly():
+    def step(row, event):
+        return Stamp(at=event.event_time, note="é" * event.price)
+
+    sent = [event(0, kind="hold", price=300), event(1, kind="hold", price=301)]
+    found = folding_by(step, Stamp, indexes=["note"]).replay(sent)
+    assert [len(row["note"]) for row in found["folded"]] == [300]
+    assert "note is too long for an index" in found["anomalies"][0]["reason"]
