@@ -12,6 +12,7 @@ from inorder.schemas import names
 from inorder.schemas.code import digest
 from inorder.schemas.columns import Column, Kind, columns_of, find
 from inorder.schemas.errors import DeclarationError, InvalidEventError
+from inorder.schemas.rows import MAX_KEY_BYTES
 from inorder.schemas.source import Source
 from inorder.schemas.tables.base import Declaration, Description, Fields, Inheritance, Inputs
 from inorder.schemas.tables.filters import Where
@@ -24,8 +25,7 @@ if TYPE_CHECKING:
     from inorder.schemas.stream import Stream
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
-MAX_INDEXED = 600
-"""Bytes of a row in one index. An entry holds 2,704, and may have the key's 2,000 too."""
+_BESIDE_KEY_BYTES = 600
 
 
 @dataclass(frozen=True)
@@ -156,21 +156,21 @@ class FoldTable(KeyedTable):
             stored = None if new is None else self._rows.stored(new)
         except InvalidEventError as error:
             raise Refuse(f"the row cannot be stored: {error}") from None
-        for index in self._indexed if stored else ():
-            if sum(len(str(stored and stored[at]).encode()) for at in index.values()) > MAX_INDEXED:
-                raise Refuse(
-                    f"{', '.join(index)} is too long for an index; {MAX_INDEXED} bytes is the limit"
-                )
+        for index, limit in self._indexed if stored else ():
+            if sum(len(str(stored and stored[at]).encode()) for at in index.values()) > limit:
+                names = ", ".join(index)
+                raise Refuse(f"{names} is too long for an index; {limit:,} bytes is the limit")
         return stored
 
     @cached_property
-    def _indexed(self) -> list[dict[str, int]]:
-        """For each index, the places in a row of its columns that have no bounded size."""
+    def _indexed(self) -> list[tuple[dict[str, int], int]]:
+        """For each index, the places in a row of its columns of any size, and their limit."""
         long = {c.name: at for at, c in enumerate(self.row) if c.kind in (Kind.TEXT, Kind.DECIMAL)}
-        indexes = (
-            {n: long[n] for n in index if n in long} for index in (*self.indexes, *self.read_by)
-        )
-        return [index for index in indexes if index]
+        return [
+            (places, _BESIDE_KEY_BYTES if {*index} & {*self.key} else MAX_KEY_BYTES)
+            for index in (*self.indexes, *self.read_by)
+            if (places := {name: long[name] for name in index if name in long})
+        ]
 
     @cached_property
     def _rows(self) -> "Rows[Any]":

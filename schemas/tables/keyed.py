@@ -46,6 +46,10 @@ class KeyedInput:
             raise DeclarationError(
                 "each event would be a key of its own; use a field that they share."
             )
+        if "event_time" in fields:
+            raise DeclarationError(
+                "event_time orders a key's events; use another field as the key."
+            )
         columns = (find(stream.columns, name, "key", GROUPABLE) for name in fields)
         required = tuple(replace(column, optional=False) for column in columns)
         return cls(stream, required, build_filter(stream.columns, where))

@@ -9,6 +9,8 @@ from dataclasses import replace
 import httpx2
 import polars as pl
 
+from inorder.broker.clients import Cluster
+from inorder.broker.topics import Topics
 from inorder.operations import forget, migrate, prune
 from inorder.postgres.database import Database
 from inorder.schemas import InorderError
@@ -59,7 +61,8 @@ class Operator:
 
         def erase(db, streams):
             orders = streams["orders"]
-            forget.forget(db, orders, orders.columns["event_id"], sorted(self.forgotten))
+            topics = Topics(Cluster(self._pipeline.settings))
+            forget.forget(db, orders, orders.columns["event_id"], sorted(self.forgotten), topics)
 
         if self.forgotten:
             self._do(erase)

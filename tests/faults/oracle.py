@@ -53,6 +53,7 @@ def expected(events, broken, horizon=0):
     yield "owed_by_status", statements.group_by("status").agg(pl.sum("owed"))
     is_cancel = pl.col("action") == "cancel"
     yield "cancels", bookings.group_by("reservation_id").agg(n=is_cancel.sum())
+    yield from _payments(events["payments"], horizon)
     yield "holds", _holds(events["orders"])
     yield "dead_letters WHERE kind <> 'pruned'", broken.select("stream", payload="value")
 
@@ -85,6 +86,19 @@ def _orders(events, kept):
     yield "orders_by_status", orders.group_by("status").agg(orders=pl.len(), value=pl.sum("amount"))
     refused = events.filter(pl.col("status").is_null(), kept).select("event_id", key="order_id")
     yield "anomalies WHERE table_name = 'orders'", refused
+
+
+def _payments(events, horizon):
+    bands = events.group_by(band=pl.col("amount") // 100)
+    yield "bands", bands.agg(payers=pl.n_unique("order_ref"), doubled=pl.sum("amount") * 2)
+    time = pl.col("event_time")
+    opens = (time.diff().over("order_ref") >= LAPSE).fill_null(True)
+    bursts = (
+        events.sort("order_ref", "event_time")
+        .group_by("order_ref", burst=opens.cum_sum())
+        .agg(window_start=time.min(), window_end=time.max() + LAPSE, n=pl.len())
+    )
+    yield "bursts", bursts.drop("burst").filter(pl.col("window_end") > horizon)
 
 
 def _holds(events):

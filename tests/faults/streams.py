@@ -8,10 +8,12 @@ from pydantic import BaseModel
 from inorder.schemas import (
     After,
     Count,
+    Distinct,
     Event,
     Fold,
     Query,
     Refuse,
+    Sessions,
     State,
     Stream,
     Sum,
@@ -83,7 +85,18 @@ orders = Stream(
         ),
     },
 )
-payments = Stream("payments", Payment, key="order_ref")
+payments = Stream(
+    "payments",
+    Payment,
+    key="order_ref",
+    tables={
+        "bands": Totals(
+            by={"band": "amount / 100"},
+            columns={"payers": Distinct("order_ref"), "doubled": Sum("amount * 2")},
+        ),
+        "bursts": Totals(by="order_ref", window=Sessions(LAPSE), columns={"n": Count()}),
+    },
+)
 
 accounts = Table(
     "accounts",

@@ -271,7 +271,7 @@ def test_a_row_that_is_too_long_for_an_index_is_an_anomaly():
     def step(row, event):
         return Stamp(at=event.event_time, note="é" * event.price)
 
-    sent = [event(0, kind="hold", price=300), event(1, kind="hold", price=301)]
+    sent = [event(0, kind="hold", price=1000), event(1, kind="hold", price=1001)]
     found = folding_by(step, Stamp, indexes=["note"]).replay(sent)
-    assert [len(row["note"]) for row in found["folded"]] == [300]
+    assert [len(row["note"]) for row in found["folded"]] == [1000]
     assert "note is too long for an index" in found["anomalies"][0]["reason"]
