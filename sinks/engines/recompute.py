@@ -66,7 +66,7 @@ class RecomputeEngine(Engine[QueryTable]):
         return self.table.description | {
             "columns": user_sql.types(self.columns.values()),
             "reads": {name: user_sql.types(seen) for name, seen in self.select.inputs.items()},
-            "limited": [list(index) for index in self.select.limited],
+            "limited": [*map(list, self.select.limited), *self.select.timed],
         }
 
     def check(self, db: Database) -> None:

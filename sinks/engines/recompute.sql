@@ -25,8 +25,8 @@ FROM (SELECT * FROM {given} WHERE {is_wanted} OFFSET 0) AS given,
     LATERAL ({query} OFFSET 0) AS result;
 
 -- name: differing_rows
--- Rows are compared as text: json has no equality, and 1.0 equals 1.00. Of equal rows, as many are
--- gained or lost as one side has more. A fault is no integer, so it fails the statement.
+-- Of identical rows, as many are gained or lost as one side has more. A fault is no integer, so it
+-- fails the statement.
 _differing AS MATERIALIZED (
     SELECT * FROM (
         SELECT *, row_number() OVER equal AS _place, count(*) OVER equal AS _rows,
@@ -41,7 +41,7 @@ _differing AS MATERIALIZED (
             ) AS own
         ) AS sides
         WINDOW equal AS (
-            PARTITION BY ROW({columns})::text COLLATE "C" ORDER BY _sign
+            PARTITION BY {identity} ORDER BY _sign
             ROWS BETWEEN UNBOUNDED PRECEDING AND UNBOUNDED FOLLOWING
         )
     ) AS counted

@@ -1,6 +1,6 @@
 """The statements that run a `Query`'s SELECT for some keys, and the rows that they report."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 import polars as pl
@@ -17,11 +17,11 @@ from inorder.postgres.statements import (
     type_name,
 )
 from inorder.postgres.transfer import bound
-from inorder.schemas.columns import Column, Columns, Kind, find
+from inorder.schemas.columns import GROUPABLE, Column, Columns, Kind, find
 from inorder.schemas.errors import DeclarationError
 from inorder.schemas.frames import RECEIVED
 from inorder.schemas.order import order_sql
-from inorder.schemas.tables.base import Input, OtherColumn
+from inorder.schemas.tables.base import Input
 from inorder.schemas.tables.query import QueryTable
 from inorder.sinks.engines import user_sql
 from inorder.sinks.engines.contract import SIGN, Change
@@ -79,6 +79,9 @@ class Select:
         unbounded = {n for n, c in self.columns.items() if c.kind in _UNBOUNDED} - {*table.key}
         self.limited = sorted({i for i in (*table.indexes, *table.read_by) if unbounded & {*i}})
         """The indexes for which a row can be too long."""
+        times = {n for n, c in self.columns.items() if c.kind in (Kind.TIME, Kind.DATE)}
+        self.timed = sorted(times & {name for key in table.read_by for name in key} - {*table.key})
+        """The times by which other queries look rows up. Keys pass through frames."""
         self._query = user_sql.over({s.name: self._input(s) for s in table.inputs}, table.sql)
 
     def differing(
@@ -96,6 +99,7 @@ class Select:
             "differing_rows",
             results=self._results(wanted, may_lack_rows),
             given=given,
+            identity=_identity(self.columns.values()),
             table=quote(self.table.name),
             columns=listed(self.columns.values()),
             own_key=listed(self.key, "own"),
@@ -156,6 +160,10 @@ class Select:
             faults[f"{size} > {MAX_INDEXED_BYTES}"] = (
                 f"{', '.join(index)}: too long to index; the limit is {MAX_INDEXED_BYTES} bytes"
             )
+        for name in self.timed:
+            faults[f"extract(year FROM {self._value(name)}) NOT BETWEEN 1 AND 9999"] = (
+                f"{name}: it is another query's key, and must be in the years 1 to 9999"
+            )
         cases = " ".join(f"WHEN {test} THEN {literal(why)}" for test, why in faults.items())
         return f"CASE {cases} END" if cases else "NULL::text"
 
@@ -171,10 +179,16 @@ class Select:
         elif source.columns:
             order = [quote(name) for name in source.key if name not in per]
         else:  # a query, whose key comes first among its columns and may have several rows
-            order = [quote(c.name) for c in columns if not isinstance(c, OtherColumn)]
-            order += [f'ROW({listed(columns)})::text COLLATE "C"']
+            order = [_identity(columns)]
         ordered = f"ORDER BY {', '.join(order)}" if order else ""
         return f"SELECT {listed(columns)} {self._from(source)} {ordered} OFFSET 0"
+
+
+def _identity(columns: Iterable[Column]) -> str:
+    """What sorts rows apart unless they are identical: json has no equality, and 1.0 = 1.00."""
+    return ", ".join(
+        quote(c.name) + '::text COLLATE "C"' * (type_name(c) not in GROUPABLE) for c in columns
+    )
 
 
 def _widened(column: Column) -> Column:

@@ -46,8 +46,9 @@ class Attempt:
 
 
 def stub(columns: Iterable[Column]) -> str:
-    """A query that has these columns, and reads nothing."""
-    return "SELECT " + ", ".join(f"NULL::{sql_type(c)} AS {quote(c.name)}" for c in columns)
+    """A query that has these columns and reads nothing. The planner cannot fold its nulls."""
+    nulls = ", ".join(f"NULL::{sql_type(c)} AS {quote(c.name)}" for c in columns)
+    return f"SELECT {nulls} OFFSET 0"
 
 
 def over(inputs: Mapping[str, str], query: str) -> str:

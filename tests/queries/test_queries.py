@@ -164,6 +164,16 @@ def test_a_column_named_like_the_key_must_be_the_key(make_direct):
     assert "rename it with AS" in direct.value("SELECT reason FROM anomalies WHERE key = '7'")
 
 
+def test_a_time_that_no_key_can_be_is_an_anomaly(make_direct):
+    days = query("SELECT note::date AS day, 1 / coalesce(n, 0) AS inverse FROM lines_history")
+    direct = make_direct(lines, days, query("SELECT count(*) FROM q", "by_day", {"q": "day"}))
+    notes = "infinity", "999999-01-01", "9999-12-31"
+    direct.apply(lines, [line(key, key, note=note) for key, note in enumerate(notes)])
+    assert rows(direct, "SELECT day::text, count FROM by_day") == [("9999-12-31", 1)]
+    assert direct.value("SELECT count(*) FROM anomalies WHERE reason LIKE '%1 to 9999'") == 2
+    assert direct.differences() == []
+
+
 def test_endless_sql_halts_its_stream_names_the_table_and_loses_nothing(make_direct, monkeypatch):
     endless = """
         WITH RECURSIVE down AS (
