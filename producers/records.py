@@ -12,7 +12,6 @@ from pydantic_core import to_json
 from inorder.producers.slots import Slot, essential_slots
 from inorder.schemas.columns import Kind
 from inorder.schemas.errors import InorderError, InvalidEventError
-from inorder.schemas.markers import Record
 from inorder.schemas.models import is_default
 from inorder.schemas.nested import LONG_NUMBER, dump, load
 from inorder.schemas.rows import MAX_AHEAD, MAX_EVENT_BYTES, Row, joined, reader_for, to_record
@@ -167,13 +166,6 @@ def why_unwritable(stream: Stream[Any]) -> str | None:
             f"The stream {stream.name!r} has format={type(stream.format).__name__}(), which "
             "inorder only reads; publish to it with that format's own serializer."
         )
-    for name, origin in stream.origins.items():
-        if origin is not Record.KEY or stream.key_fields != (name,):
-            cure = f"declare key={name!r}, or " if origin is Record.KEY else ""
-            return (
-                f"The stream {stream.name!r} takes {name!r} from outside the record's value, which "
-                f"inorder only reads; {cure}publish to it with a Kafka client."
-            )
     return None
 
 

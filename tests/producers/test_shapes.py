@@ -1,6 +1,7 @@
 """Every way of publishing, to streams with unions, IDs of several fields, headers and a key."""
 
 import asyncio
+import json
 from datetime import UTC, datetime
 
 import psycopg
@@ -11,9 +12,9 @@ from benchmarks.ids import scratch_database
 from inorder.cli.publish import publish
 from inorder.producers import AsyncProducer, Producer, outbox
 from inorder.producers.outbox.relay import Relay
-from inorder.schemas import InorderError
 from inorder.schemas.catalog import load_streams
 from tests.producers.test_producer import stored
+from tests.support.api import APPLIED, client_for
 
 DECLARATION = """
 from datetime import datetime
@@ -49,7 +50,6 @@ FILES = {
 
 
 @pytest.mark.real_kafka
-@pytest.mark.xfail(raises=InorderError, reason="`why_unwritable` still refuses headers")
 def test_each_way_of_publishing_fills_the_headers_and_the_key(make_pipeline, tmp_path):
     (tmp_path / "usage.py").write_text(DECLARATION)
     pipeline = make_pipeline(streams=str(tmp_path / "usage.py")).migrate()
@@ -80,7 +80,14 @@ def test_each_way_of_publishing_fills_the_headers_and_the_key(make_pipeline, tmp
         result = CliRunner().invoke(publish, ["usage", "-"], text, settings.variables())
         assert result.output == "Published 2 events to usage.\n", result.exception
 
-    tenants = ["async", "blocking", "csv", "json", "outbox"]
+    with client_for(settings) as api:
+        body = FILES["json"].replace('"json"', '"http"').replace("/01/01 ", "-01-01T")
+        posted = [json.loads(line) for line in body.splitlines()]
+        answer = api.post("/streams/usage/events", json=posted, params=APPLIED)
+        assert answer.status_code == 200, answer.text
+    assert pipeline.value("SELECT count(*) FROM usage_history WHERE tenant = 'http'") == 2
+
+    tenants = ["async", "blocking", "csv", "http", "json", "outbox"]
     assert {(r.key().decode(), *r.headers()) for r in stored(settings, "usage")} == {
         (tenant, ("x-request-id", request)) for tenant in tenants for request in (b"1", b"2")
     }

@@ -10,7 +10,6 @@ import pytest
 from pydantic import BaseModel, BeforeValidator, Field, create_model, model_validator
 
 from inorder.api.intake import Intake
-from inorder.api.problems import RefusedError
 from inorder.processors.decode import Decoder
 from inorder.producers.timeline import Timeline
 from inorder.schemas import (
@@ -211,11 +210,7 @@ def test_fields_come_from_headers_and_the_key_and_never_from_the_value():
     assert replayed["event_id"] == "a|1"
 
 
-def test_producers_write_a_key_field_and_refuse_a_header_field():
-    with pytest.raises(InorderError, match="publish to it with a Kafka client"):
-        Timeline().encode(usage, USED)
-    with pytest.raises(RefusedError, match="publish to it with a Kafka client"):
-        Intake(usage, "test").read(b"{}", None, TEN)
+def test_producers_write_a_key_field():
     model = create_model("Keyed", tenant=Annotated[str, Record.KEY], n=int, at=datetime)
     stream = Stream("s", model, key="tenant", id=("tenant", "n"), time="at")
     (sent,), ids, _ = Intake(stream, "test").read(b'{"tenant": "a", "n": 1}', "key", TEN)
