@@ -1,11 +1,14 @@
 """Compares every row of a table with the oracle's."""
 
-from dataclasses import dataclass
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
 from tempfile import NamedTemporaryFile
 from typing import Any
 
 import polars as pl
 from psycopg import Connection, sql
+
+from inorder.schemas.errors import InorderError
 
 from .workloads.model import Table
 
@@ -24,6 +27,11 @@ def select(table: Table, schema: str, columns: sql.Composable) -> sql.Composed:
     """A query over the table without the rows of the closing events."""
     relation = sql.Identifier(schema, table.name)
     return sql.SQL("SELECT {} FROM {} WHERE {}").format(columns, relation, sql.SQL(table.where))
+
+
+def expect_right(verdicts: Iterable[Verdict]) -> None:
+    if wrong := [str(verdict) for verdict in verdicts if verdict.wrong_rows]:
+        raise InorderError("Some rows are wrong:\n" + "\n".join(wrong))
 
 
 def check(connection: Connection[Any], schema: str, table: Table) -> Verdict:
@@ -48,6 +56,14 @@ def check(connection: Connection[Any], schema: str, table: Table) -> Verdict:
 def compare(table: Table, found: pl.LazyFrame) -> Verdict:
     """Rows are compared by 64-bit hash, so that ten million of them fit in memory."""
     key, row = pl.struct(*table.key).hash(), pl.struct(pl.all()).hash()
+    means = pl.col(pl.Float64).cast(pl.Float32)  # engines round a quotient in different places
+    table, found = replace(table, rows=table.rows.with_columns(means)), found.with_columns(means)
+    ours, theirs = (
+        rows.select(row).collect(engine="streaming").to_series().sort()
+        for rows in (table.rows, found)
+    )
+    if ours.equals(theirs):
+        return Verdict(table.name, len(ours), 0)
     wrong_keys = (
         pl.concat(
             rows.select(key=key, row=row, balance=pl.lit(sign))
@@ -60,11 +76,8 @@ def compare(table: Table, found: pl.LazyFrame) -> Verdict:
         .collect()
         .to_series()
     )
-    expected_rows = table.rows.select(pl.len()).collect().item()
-    if wrong_keys.is_empty():
-        return Verdict(table.name, expected_rows, 0)
     wanted, got = (
         rows.filter(key == pl.lit(wrong_keys[0], pl.UInt64)).collect().write_json()
         for rows in (table.rows, found)
     )
-    return Verdict(table.name, expected_rows, len(wrong_keys), f"expected {wanted}, found {got}")
+    return Verdict(table.name, len(ours), len(wrong_keys), f"expected {wanted}, found {got}")

@@ -1,23 +1,15 @@
-"""The Python client's rate beside raw confluent-kafka's, and that of `inorder publish`.
-
-python -m benchmarks.client [--events N]   (with INORDER_KAFKA set, or after `inorder up`)
-"""
+"""`python -m benchmarks.client`: the client and `inorder publish` beside raw confluent-kafka."""
 
 import asyncio
-import secrets
-import subprocess
 import sys
-import tempfile
 import time
 from collections.abc import Callable
-from dataclasses import replace
 from os import environ
 from pathlib import Path
 from statistics import median
 
 import click
 import polars as pl
-import psutil
 from confluent_kafka import TopicPartition
 from confluent_kafka.admin import NewTopic
 
@@ -26,6 +18,11 @@ from inorder.producers import AsyncProducer, Producer
 from inorder.producers.timeline import Timeline
 from inorder.schemas import Settings
 from inorder.schemas.bundled import ReservationEvent, reservations
+from inorder.stack.process import Process
+
+from .meters import run_for_peak_mb
+from .report import report
+from .session import session
 
 PARTITIONS = 8
 ASYNC_BATCH = 1_000
@@ -51,7 +48,7 @@ class Contenders:
         table.write_csv(folder / "events.csv")
         table.write_json(folder / "events.json")
         table.write_parquet(folder / "events.parquet")
-        self.peak_mb = 0
+        self.peak_mb = 0.0
 
     def raw(self) -> None:
         """With the same guarantees as the client: idempotent, acks=all, failures reported."""
@@ -84,10 +81,8 @@ class Contenders:
         file = self.folder / f"events.{suffix}"
         command = [sys.executable, "-m", "inorder.cli", "publish", "reservations", str(file)]
         variables = {**environ, **self.settings.variables()}
-        child = psutil.Popen(command, env=variables, stdout=subprocess.DEVNULL)
-        while child.poll() is None:
-            self.peak_mb = max(self.peak_mb, child.memory_info().rss >> 20)
-            time.sleep(0.02)
+        child = Process("publish", command, self.folder / "publish.log", env=variables)
+        self.peak_mb = run_for_peak_mb(child)
 
     def by_name(self) -> dict[str, Callable[[], None]]:
         return {
@@ -109,34 +104,38 @@ def stored(cluster: Cluster, topic: str) -> int:
 
 
 @click.command()
-@click.option("--events", default=1_000_000, show_default=True)
+@click.option("--events", default=300_000, show_default=True)
 @click.option("--runs", default=3, show_default=True)
 @click.option("--only", default="", help="Only contenders whose name holds this text.")
 def main(events: int, runs: int, only: str) -> None:
     """Times include connecting and, for `inorder publish`, starting Python."""
-    settings = replace(Settings.load(), namespace=f"bench_{secrets.token_hex(4)}", streams="")
+    bench = click.get_current_context().with_resource(session())
+    settings = bench.settings
     cluster = Cluster(settings)
     admin, topic = cluster.admin(), reservations.source_topic(settings.namespace)
     admin.create_topics([NewTopic(topic, PARTITIONS)])[topic].result()
     rates: dict[str, list[float]] = {}
-    try:
-        with tempfile.TemporaryDirectory() as folder:
-            contenders = Contenders(settings, events, Path(folder))
-            contenders.send(mappings=False)  # warms the broker
-            chosen = [(n, run) for n, run in contenders.by_name().items() if only in n or n == RAW]
-            for name, run in chosen * runs:
-                before, started = stored(cluster, topic), time.perf_counter()
-                run()
-                rates.setdefault(name, []).append(events / (time.perf_counter() - started))
-                if (added := stored(cluster, topic) - before) != events:
-                    raise click.ClickException(f"{name} stored {added:,} of {events:,} events.")
-    finally:
-        admin.delete_topics([topic])[topic].result()
-    click.echo("| Sender | Events/s | Share of raw |\n|---|--:|--:|")
-    for name, found in rates.items():
-        click.echo(f"| {name} | {median(found):,.0f} | {median(found) / median(rates[RAW]):.0%} |")
-    if contenders.peak_mb:
-        click.echo(f"\n`inorder publish` used {contenders.peak_mb} MB at most.")
+    peaks: dict[str, str] = {}
+    contenders = Contenders(settings, events, bench.new_folder())
+    contenders.send(mappings=False)  # warms the broker
+    chosen = [(n, run) for n, run in contenders.by_name().items() if only in n or n == RAW]
+    for name, run in chosen * runs:
+        before, started, contenders.peak_mb = stored(cluster, topic), time.perf_counter(), 0
+        run()
+        rates.setdefault(name, []).append(events / (time.perf_counter() - started))
+        peaks[name] = f"{contenders.peak_mb:,.0f}" if contenders.peak_mb else ""
+        if (added := stored(cluster, topic) - before) != events:
+            raise click.ClickException(f"{name} stored {added:,} of {events:,} events.")
+    rows = [
+        {
+            "Sender": name,
+            "Events/s": f"{median(found):,.0f}",
+            "Share of raw": f"{median(found) / median(rates[RAW]):.0%}",
+            "Peak memory, MB": peaks[name],
+        }
+        for name, found in rates.items()
+    ]
+    report("client", rows, rates)
 
 
 if __name__ == "__main__":

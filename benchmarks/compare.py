@@ -1,104 +1,104 @@
-"""`python -m benchmarks.compare`: inorder, its peers and the limit, by turns."""
+"""`python -m benchmarks.compare`: inorder and its peers drain one backlog, by turns."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from pathlib import Path
-from typing import Any
 
 import click
 
 from inorder.schemas.errors import InorderError
 
 from . import limit
-from .backlog import Backlog, published
-from .chart import chart
-from .peers import PEERS
-from .product import Inorder
-from .race import Contender, Result, race
-from .report import describe, table, write_json
-from .session import Session, progress, session, shared_options
+from .backlog import published
+from .check import expect_right
+from .dataset import cached
+from .peers import PEERS, Peer
+from .product import Inorder, at_commit
+from .race import Contender, Result, describe, figures, race, rate
+from .report import Row, progress, report, save
+from .session import command, session
 from .workloads.bundled import BUNDLED
 from .workloads.model import Shape
+from .workloads.nexmark import NEXMARK, NEXMARK_SHAPE
 
-NAMES = ["inorder", "limit", *PEERS]
+_FLINK = Peer("flink", {"GRACE_SECONDS": "4"})  # the watermark of Flink's own Nexmark
+JOBS = {
+    "bundled": (BUNDLED, Shape(), PEERS),
+    "nexmark": (
+        NEXMARK,
+        NEXMARK_SHAPE,
+        {"flink": _FLINK, "flink-without-history": replace(_FLINK, keeps_history=False)},
+    ),
+}
 
 
-@click.command(context_settings={"show_default": True})
-@click.argument("names", nargs=-1, type=click.Choice(NAMES))
-@click.option("--runs", default=5, type=click.IntRange(1), help="Runs of each contender.")
-@click.option("--once", multiple=True, type=click.Choice(NAMES), help="Add one run of this one.")
-@click.option(
-    "--out",
-    default="build/compare",
-    type=click.Path(path_type=Path),
-    help="Where to write, without .json and .svg.",
-)
-@shared_options
+@command
+@click.argument("names", nargs=-1)
+@click.option("--job", default="bundled", type=click.Choice(list(JOBS)))
+@click.option("--events", type=click.IntRange(20_000), help="1M, or 2M of Nexmark, unless given.")
+@click.option("--runs", default=1, type=click.IntRange(1), help="Runs of each contender.")
+@click.option("--once", multiple=True, metavar="NAME", help="Add one run of this contender.")
 def main(
-    names: Sequence[str],
-    runs: int,
-    once: Sequence[str],
-    out: Path,
-    processors: int,
-    sinks: int,
-    timeout: float,
-    **knobs: Any,
+    names: Sequence[str], job: str, events: int | None, runs: int, once: Sequence[str]
 ) -> None:
-    """Drain one backlog with each of the contenders named (by default, all) and check its tables.
+    """Drain one backlog with each of NAMES, and check every row.
 
-    The files are written after every run, so an interrupted comparison keeps what it has.
+    The contenders are inorder, inorder@COMMIT, limit, and the job's peers: hand-written,
+    kafka-streams and flink, or for Nexmark flink and flink-without-history. By default, inorder
+    and the peers run. The JSON is written after every run, so an interruption loses only one.
     """
-    shape = Shape(**knobs)
-    turns = dict.fromkeys(names or NAMES, runs) | dict.fromkeys(once, 1)
-    contenders: dict[str, Contender] = {"inorder": Inorder(processors, sinks), **PEERS}
-    results: dict[str, list[Result]] = {}
-    out.parent.mkdir(parents=True, exist_ok=True)
-    with session(BUNDLED) as bench:
-        for name in PEERS.keys() & turns:
-            PEERS[name].runtime.command()  # builds it now, not between runs
+    workload, shape, peers = JOBS[job]
+    turns = dict.fromkeys(names or ["inorder", *peers], runs) | dict.fromkeys(once, 1)
+    contenders = {name: _contender(name, peers) for name in turns}
+    dataset = cached(workload, replace(shape, events=events or shape.events))
+    title, failures = f"{job}-{dataset.shape.events}", []
+    results: dict[str, list[Result]] = {name: [] for name in turns}
+    with session() as bench, published(dataset, bench.services) as backlog:
         for lap in range(runs):
             due = [name for name, count in turns.items() if lap < count]
-            for events, group in _by_backlog(due, lap, shape.events).items():
-                dataset = bench.dataset(replace(shape, events=events))
-                with published(dataset, bench.services) as backlog:
-                    for name in group:
-                        progress(f"Run {lap + 1} of {turns[name]}: {name}")
-                        try:
-                            result = _run(name, contenders, backlog, bench, timeout)
-                        except InorderError as error:
-                            click.echo(f"{name} failed: {error}", err=True)
-                            continue
-                        click.echo(describe(name, result))
-                        results.setdefault(name, []).append(result)
-                        write_json(Path(f"{out}.json"), shape, results)
-                        Path(f"{out}.svg").write_text(chart(results))
-        click.echo(table(results))
-        if failed := [name for name, count in turns.items() if len(results.get(name, [])) < count]:
-            raise InorderError(f"Runs of {', '.join(failed)} failed. Logs are in {bench.folder}")
-        if any(run.wrong_rows for run in results.get("inorder", [])):
-            raise InorderError(f"inorder got rows wrong. Logs are in {bench.folder}")
+            for name in due[lap % len(due) :] + due[: lap % len(due)]:
+                try:
+                    if contender := contenders[name]:
+                        result = race(contender, dataset, backlog, bench.new_folder())
+                    else:
+                        result = limit.load(dataset, bench.services)
+                except InorderError as error:
+                    progress(f"{name} failed: {error}")
+                    failures.append(name)
+                    backlog.clear()
+                    continue
+                describe(name, result)
+                results[name].append(result)
+                save(title, _rows(results), results)
+        report(title, _rows(results), results)
+        if failures:
+            raise InorderError(f"Runs of {', '.join(failures)} failed.")
+        expect_right(v for each in results.values() for run in each for v in run.verdicts)
 
 
-def _by_backlog(names: Sequence[str], lap: int, events: int) -> dict[int, list[str]]:
-    """Contenders by the size of their backlog, in an order that shifts with each lap."""
-    groups: dict[int, list[str]] = {}
-    for index in range(len(names)):
-        name = names[(index + lap) % len(names)]
-        most = PEERS[name].max_events if name in PEERS else None
-        groups.setdefault(min(events, most or events), []).append(name)
-    return groups
+def _contender(name: str, peers: Mapping[str, Peer]) -> Contender | None:
+    """None stands for the limit. What needs building is built now, not between runs."""
+    try:
+        if name in peers:
+            peers[name].command()
+            return peers[name]
+        if name.startswith("inorder@"):
+            return at_commit(name.removeprefix("inorder@"))
+    except InorderError as error:
+        raise click.ClickException(str(error)) from error
+    if name not in ("inorder", "limit"):
+        known = ", ".join(["inorder", "inorder@COMMIT", "limit", *peers])
+        raise click.UsageError(f"{name!r} is no contender; choose from {known}.")
+    return Inorder() if name == "inorder" else None
 
 
-def _run(
-    name: str,
-    contenders: Mapping[str, Contender],
-    backlog: Backlog,
-    bench: Session,
-    timeout_s: float,
-) -> Result:
-    if name == "limit":
-        return limit.load(backlog.dataset, bench.services, timeout_s)
-    return race(contenders[name], backlog, bench.new_folder(name), timeout_s)
+def _rows(results: Mapping[str, Sequence[Result]]) -> list[Row]:
+    rows: list[Row] = []
+    for name, runs in results.items():
+        if runs:
+            ours = results.get("inorder")
+            ratio = {"inorder's rate is": f"{rate(ours) / rate(runs):.2f}x"} if ours else {}
+            rows.append({"Contender": name, **figures(runs), **ratio})
+    return rows
 
 
 if __name__ == "__main__":

@@ -1,7 +1,5 @@
 """One popular row: each counter strategy beside UPDATE, and three user tables beside a wide row.
 
-python -m benchmarks.counters   (with INORDER_DATABASE set, or after `inorder up`)
-
 A transaction writes one event, spends a few milliseconds on other work, and commits. The tables,
 triggers, views and roll-ups are inorder's own. Writers insert the rows that a sink would, as plain
 SQL, so that what is measured is the database and not 64 sinks competing for the cores.
@@ -24,8 +22,11 @@ from inorder.operations.rebuild import rebuild
 from inorder.postgres.database import Database
 from inorder.schemas import Count, Settings, Stream, Totals
 from inorder.schemas.bundled import friend_calls, user_activity
-from inorder.schemas.tables import Strategy
+from inorder.schemas.tables.totals import Strategy
 from inorder.sinks.upkeep import Upkeep
+
+from .report import Row, report
+from .session import session
 
 SAMPLE_S = 0.02
 READ_S = 0.1
@@ -136,14 +137,14 @@ class Run:
     """The most committed writes that any read failed to show."""
     summary_age_s: float = 0.0
 
-    def measure(self, writers: int, seconds: float) -> str:
+    def measure(self, writers: int, seconds: float) -> Row:
         name, schema = self.contender.name, self.settings.namespace
         with ExitStack() as stack, ThreadPoolExecutor(writers + 3) as pool:
             watcher, reader, *connections = (
                 stack.enter_context(self._connect(role))
                 for role in ("watcher", "reader", *[schema] * writers)
             )
-            upkeep = Upkeep(stack.enter_context(Database(self.settings)))
+            upkeep = Upkeep(stack.enter_context(Database(self.settings)), self.contender.stream)
             before, started = _value(reader, self.contender.read), time.perf_counter()
 
             def repeat(step: Callable[..., None], pause_s: float, *arguments: Any) -> None:
@@ -163,10 +164,16 @@ class Run:
         rate = len(self.commits) / (max(self.commits) - started)
         on_locks, on_pages = map(fmean, zip(*self.waits, strict=True))
         age = f"{self.summary_age_s:.1f}" if self.contender.read_summary else ""
-        return (
-            f"| {name} | {writers} | {rate:,.0f} | {on_locks:.2f} | {on_pages:.2f} "
-            f"| {median(self.reads_s) * 1e3:.1f} | {self.missed} | {age} |"
-        )
+        return {
+            "Counter": name,
+            "Writers": str(writers),
+            "Writes/s": f"{rate:,.0f}",
+            "Waiting on a lock": f"{on_locks:.2f}",
+            "Waiting on a page": f"{on_pages:.2f}",
+            "Median read, ms": f"{median(self.reads_s) * 1e3:.1f}",
+            "Writes that a read missed": str(self.missed),
+            "Summary's greatest age, s": age,
+        }
 
     def _connect(self, name: str) -> psycopg.Connection[Any]:
         options = f"-c search_path={self.settings.namespace} -c jit=off"
@@ -195,7 +202,7 @@ class Run:
                 self.summary_age_s = max(self.summary_age_s, started - self.commits[summed])
 
     def _roll_up(self, upkeep: Upkeep) -> None:
-        upkeep.wrote_to(self.contender.stream)
+        upkeep.wake()
         upkeep.run()
 
 
@@ -205,8 +212,8 @@ def _value(connection: psycopg.Connection[Any], query: str) -> int:
 
 
 @contextmanager
-def scratch_tables(server: Settings, contender: Contender) -> Iterator[Settings]:
-    settings, stream = replace(server, namespace=f"bench_{secrets.token_hex(4)}"), contender.stream
+def scratch_tables(settings: Settings, contender: Contender) -> Iterator[Settings]:
+    stream = contender.stream
     with Database(settings) as db:
         migrate_database(db, stream.pipeline, lambda *_: None, False)
         try:
@@ -221,20 +228,18 @@ def scratch_tables(server: Settings, contender: Contender) -> Iterator[Settings]
 
 
 @click.command()
-@click.option("--writers", default=[1, 4, 16, 64], multiple=True, show_default=True)
+@click.option("--writers", default=[1, 64], multiple=True, show_default=True)
 @click.option("--seconds", default=2.5, show_default=True, help="The length of one run.")
 @click.option("--work-ms", default=4.0, show_default=True, help="Other work in a transaction.")
 @click.option("--past-events", default=100_000, type=click.IntRange(1000), show_default=True)
 def main(writers: Sequence[int], seconds: float, work_ms: float, past_events: int) -> None:
     """Waits are the mean number of writers seen waiting. Each run's count is checked."""
-    click.echo(
-        "| Counter | Writers | Writes/s | Waiting on a lock | Waiting on a page | Median read, ms "
-        "| Writes that a read missed | Summary's greatest age, s |\n|---|" + "--:|" * 7
-    )
-    for contender in (*counters(past_events), *user_tables()):
-        with scratch_tables(Settings.load(), contender) as settings:
-            for count in writers:
-                click.echo(Run(settings, contender, work_ms).measure(count, seconds))
+    rows = []
+    with session() as bench:
+        for contender in (*counters(past_events), *user_tables()):
+            with scratch_tables(bench.settings, contender) as settings:
+                rows += [Run(settings, contender, work_ms).measure(n, seconds) for n in writers]
+    report("counters", rows)
 
 
 if __name__ == "__main__":

@@ -1,7 +1,4 @@
-"""The HTTP API's rate beside an empty FastAPI route's, and the delay of `wait=applied`.
-
-python -m benchmarks.http_api   (with INORDER_KAFKA and INORDER_DATABASE set, or after `inorder up`)
-"""
+"""`python -m benchmarks.http_api`: the API beside an empty FastAPI route, and `wait=applied`."""
 
 import asyncio
 import json
@@ -9,14 +6,11 @@ import multiprocessing
 import re
 import secrets
 import socket
-import tempfile
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, replace
-from pathlib import Path
+from dataclasses import dataclass
 from statistics import median, quantiles
-from typing import Any
 
 import click
 import psutil
@@ -28,11 +22,11 @@ from inorder.api.access import READ_TOKEN, WRITE_TOKEN
 from inorder.broker.clients import Cluster
 from inorder.broker.topics import Topics
 from inorder.operations.migrate import migrate
-from inorder.postgres.database import Database
-from inorder.postgres.statements import quote
-from inorder.schemas import Settings
 from inorder.stack.folder import LOOPBACK
 from inorder.stack.workers import run_api, run_workers
+
+from .report import Row, report
+from .session import session
 
 PATH = "/streams/reservations/events"
 TOKEN = secrets.token_hex(16)
@@ -119,37 +113,27 @@ def empty_route() -> Iterator[tuple[int, int]]:
             child.kill()
 
 
-@contextmanager
-def scratch_pipeline(settings: Settings, topics: Topics) -> Iterator[None]:
-    migrate(settings)
-    try:
-        yield
-    finally:
-        names = topics.admin.list_topics(timeout=10).topics
-        ours = [name for name in names if name.startswith(f"{settings.namespace}.")]
-        for deleted in topics.admin.delete_topics(ours).values():
-            deleted.result()
-        with Database(settings) as db, db.transaction():
-            db.execute(f"DROP SCHEMA {quote(settings.namespace)} CASCADE")
-
-
-def line(load: Load, results: list[Result]) -> dict[str, Any]:
+def row(load: Load, results: list[Result]) -> Row:
     delays = [delay for result in results for delay in result.delays_s]
+    cpu_s = sum(result.cpu_s for result in results) / len(delays) / load.events
     return {
-        "rate": median(len(r.delays_s) * load.events / r.seconds for r in results),
-        "cpu_us": sum(r.cpu_s for r in results) / len(delays) / load.events * 1e6,
-        "median_ms": median(delays) * 1e3,
-        "p99_ms": quantiles(delays, n=100, method="inclusive")[-1] * 1e3,
+        "Request": load.name,
+        "Connections": str(load.connections),
+        "Events/s": f"{median(len(r.delays_s) * load.events / r.seconds for r in results):,.0f}",
+        "Server CPU per event, µs": f"{cpu_s * 1e6:,.0f}",
+        "Median, ms": f"{median(delays) * 1e3:.1f}",
+        "p99, ms": f"{quantiles(delays, n=100, method='inclusive')[-1] * 1e3:.1f}",
     }
 
 
 @click.command()
-@click.option("--seconds", default=5.0, show_default=True, help="The length of one run.")
+@click.option("--seconds", default=2.0, show_default=True, help="The length of one run.")
 @click.option("--runs", default=3, show_default=True)
 @click.option("--connections", default=64, show_default=True, help="For single posts.")
 def main(seconds: float, runs: int, connections: int) -> None:
     """One API process. Workers run for `wait=applied` only: the rest measures acceptance."""
-    settings = replace(Settings.load(), namespace=f"bench_{secrets.token_hex(4)}", streams="")
+    bench = click.get_current_context().with_resource(session())
+    migrate(settings := bench.settings)
     variables = settings.variables() | {READ_TOKEN: secrets.token_hex(16), WRITE_TOKEN: TOKEN}
     topics, results = Topics(Cluster(settings)), dict[Load, list[Result]]()
 
@@ -164,8 +148,7 @@ def main(seconds: float, runs: int, connections: int) -> None:
         return acknowledged
 
     with ExitStack() as stack:
-        folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
-        stack.enter_context(scratch_pipeline(settings, topics))
+        folder = bench.new_folder()
         api = stack.enter_context(run_api(variables, folder, folder))
         ours = int(api.url.rpartition(":")[2]), api.process.pid
         with run_workers(["processor", "sink"], variables, folder) as workers:
@@ -181,16 +164,7 @@ def main(seconds: float, runs: int, connections: int) -> None:
         if stored != acknowledged:
             raise click.ClickException(f"Kafka has {stored:,} of {acknowledged:,} events.")
 
-    lines = {load: line(load, found) for load, found in results.items()}
-    click.echo(
-        "| Request | Connections | Events/s | Server CPU, µs an event | Median, ms | p99, ms |\n"
-        "|---|--:|--:|--:|--:|--:|"
-    )
-    for load, found in lines.items():
-        cells = "{rate:,.0f} | {cpu_us:,.0f} | {median_ms:.1f} | {p99_ms:.1f}".format(**found)
-        click.echo(f"| {load.name} | {load.connections} | {cells} |")
-    share = lines[single]["rate"] / lines[empty]["rate"]
-    click.echo(f"\nSingle posts reach {share:.0%} of the empty route's rate.")
+    report("http-api", [row(load, found) for load, found in results.items()])
 
 
 if __name__ == "__main__":

@@ -24,6 +24,8 @@ from psycopg.conninfo import make_conninfo
 from inorder.producers import ids
 from inorder.schemas import Settings
 
+from .report import report
+
 FROZEN_NS = 1_800_000_000_000_000_000
 PROCESSES = THREADS = 4
 ROWS_PER_COPY = 10_000
@@ -124,13 +126,15 @@ def speed(database: str, count: int) -> None:
         "SequenceBlocks": (ids.SequenceBlocks(database), "bigint"),
         "composite_id": (ids.composite_id, 'text COLLATE "C"'),
     }
-    click.echo("| Scheme | IDs/s | Index inserts/s | Index, MB |\n|---|--:|--:|--:|")
+    rows = []
     for name, (new_id, kind) in schemes.items():
         started = time.perf_counter()
         values = [new_id() for _ in range(count)]
         made = count / (time.perf_counter() - started)
         inserted, size = index_rate(database, kind, values)
-        click.echo(f"| `{name}` | {made:,.0f} | {inserted:,.0f} | {size:,} |")
+        rates = {"IDs/s": f"{made:,.0f}", "Index inserts/s": f"{inserted:,.0f}"}
+        rows.append({"Scheme": f"`{name}`", **rates, "Index, MB": f"{size:,}"})
+    report("ids", rows)
 
 
 @main.command()

@@ -1,5 +1,6 @@
-"""The limit: PostgreSQL alone loading the finished rows by binary COPY over two connections."""
+"""The limit: PostgreSQL alone, loading the finished rows by binary COPY."""
 
+import os
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -12,63 +13,69 @@ from .check import check
 from .dataset import Dataset
 from .meters import Meters
 from .peers import create_tables
-from .race import Result, cpu_us_per_event, fresh_start
+from .race import Result, fresh_start
 from .workloads.model import Table
 
 SCHEMA = "limit"
-BLOCK_BYTES = 1 << 20
+PIECE_ROWS = 100_000
+CONNECTIONS = 2 * len(os.sched_getaffinity(0))  # so that no core idles while one waits for the disk
 
 
-def load(dataset: Dataset, services: Services, timeout_s: float) -> Result:
-    """Time the load, into the peers' tables, of rows that are already sorted and encoded."""
-    create_tables(services.database, SCHEMA)
-    files = [_encoded(table, dataset.folder, services.database) for table in dataset.tables]
-    with fresh_start(services.database, SCHEMA), ThreadPoolExecutor(2) as pool:
-        meters = Meters(services, [], timeout_s)
+def load(dataset: Dataset, services: Services) -> Result:
+    """Time the load, into the peers' tables, of rows that are already sorted and encoded.
+
+    Each connection takes the next piece, and the tables advance together, so none is left to run
+    alone at the end.
+    """
+    database = services.database
+    create_tables(database, SCHEMA, dataset.workload.name)
+    pieces = []
+    for table in dataset.tables:
+        files = _encoded(table, dataset.folder, database)
+        pieces += [(number / len(files), table, file) for number, file in enumerate(files)]
+    pieces.sort(key=lambda piece: piece[0])
+
+    def copy_in(piece: tuple[float, Table, Path]) -> None:
+        _, table, file = piece
+        with psycopg.connect(database) as connection:
+            target = sql.Identifier(SCHEMA, table.name)
+            _send(connection, target, table, file.read_bytes(), "binary")
+
+    with fresh_start(database, SCHEMA), ThreadPoolExecutor(CONNECTIONS) as pool:
+        meters = Meters(services, [], float("inf"))
         first = meters.read()
-        databases = [services.database] * len(files)
-        list(pool.map(_copy_in, databases, dataset.tables, files))
-        last = meters.read()
-        with psycopg.connect(services.database) as connection:
+        list(pool.map(copy_in, pieces))
+        used = meters.read().since(first)
+        with psycopg.connect(database) as connection:
             verdicts = [check(connection, SCHEMA, table) for table in dataset.tables]
-    events = dataset.shape.events
-    return Result(
-        events, last.at - first.at, 0, cpu_us_per_event(first, last, events), {}, verdicts
-    )
+    return Result(dataset.shape.events, used.at, used.cpu_s, verdicts)
 
 
-def _copy_in(database: str, table: Table, file: Path) -> None:
-    with psycopg.connect(database) as connection:
-        _send(connection, sql.Identifier(SCHEMA, table.name), table, file, "binary")
-
-
-def _encoded(table: Table, folder: Path, database: str) -> Path:
+def _encoded(table: Table, folder: Path, database: str) -> list[Path]:
     """The table in COPY's binary format, events in time order, made by PostgreSQL on first use."""
-    binary, text = folder / f"{table.name}.copy", folder / f"{table.name}.csv"
-    if binary.exists():
-        return binary
-    order = ["event_time"] if list(table.key) == ["event_id"] else table.key
-    table.rows.sort(order).sink_csv(text, include_header=False)
-    with psycopg.connect(database) as connection, binary.open("wb") as file:
-        connection.execute(
-            sql.SQL("CREATE TEMP TABLE staged AS SELECT {} FROM {}").format(
-                _columns(table), sql.Identifier(SCHEMA, table.name)
-            )
-        )
-        _send(connection, sql.Identifier("staged"), table, text, "csv")
-        with connection.cursor().copy("COPY staged TO STDOUT (FORMAT binary)") as copy:
-            file.writelines(copy)
-    text.unlink()
-    return binary
+    done, draft = folder / f"{table.name}.copy", folder / f"{table.name}.draft"
+    if not done.exists():
+        draft.mkdir(exist_ok=True)
+        rows = table.rows.sort(["event_time"] if table.is_history else table.key).collect()
+        with psycopg.connect(database) as connection:
+            stage = sql.SQL("CREATE TEMP TABLE staged AS SELECT {} FROM {}")
+            connection.execute(stage.format(_columns(table), sql.Identifier(SCHEMA, table.name)))
+            for number, piece in enumerate(rows.iter_slices(PIECE_ROWS)):
+                text = piece.write_csv(include_header=False).encode()
+                _send(connection, sql.Identifier("staged"), table, text, "csv")
+                with connection.cursor().copy("COPY staged TO STDOUT (FORMAT binary)") as copy:
+                    (draft / f"{number:06}").write_bytes(b"".join(copy))
+                connection.execute("TRUNCATE staged")
+        draft.rename(done)
+    return sorted(done.iterdir())
 
 
 def _send(
-    connection: psycopg.Connection, target: sql.Identifier, table: Table, file: Path, form: str
+    connection: psycopg.Connection, target: sql.Identifier, table: Table, data: bytes, form: str
 ) -> None:
     statement = sql.SQL("COPY {} ({}) FROM STDIN (FORMAT {})").format(target, _columns(table), form)
-    with connection.cursor().copy(statement) as copy, file.open("rb") as source:
-        while block := source.read(BLOCK_BYTES):
-            copy.write(block)
+    with connection.cursor().copy(statement) as copy:
+        copy.write(data)
 
 
 def _columns(table: Table) -> sql.Composed:

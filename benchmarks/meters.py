@@ -19,6 +19,15 @@ class Reading:
     at: float
     cpu_s: Mapping[str, float]
 
+    def since(self, earlier: "Reading") -> "Reading":
+        used = {stage: cpu_s - earlier.cpu_s[stage] for stage, cpu_s in self.cpu_s.items()}
+        return Reading(self.at - earlier.at, used)
+
+    @property
+    def cores(self) -> dict[str, float]:
+        """By stage, for a reading that is the difference of two."""
+        return {stage: cpu_s / self.at for stage, cpu_s in self.cpu_s.items()}
+
 
 class Meters:
     """Make it just before the workers start. A worker's name is the stage that it counts for."""
@@ -54,15 +63,7 @@ class Meters:
             cpu_s[worker.name] += _cpu_s([psutil.Process(worker.pid)])
         cpu_s["PostgreSQL"] = _cpu_s([self._postgres, *self._postgres.children()])
         cpu_s["Kafka"] = _cpu_s([self._broker])
-        cpu_s["harness"] = time.process_time()
         return Reading(at, cpu_s)
-
-    def peak_mb(self) -> dict[str, float]:
-        """By stage, the most that any one of its workers has had resident."""
-        peaks: dict[str, float] = {}
-        for worker in self._workers:
-            peaks[worker.name] = max(peaks.get(worker.name, 0), peak_mb(worker))
-        return peaks
 
     def raise_if_stuck(self) -> None:
         for worker in self._workers:
@@ -76,6 +77,21 @@ def peak_mb(process: Process) -> float:
     """The most that it has had resident, or 0 if it has ended and nobody has yet waited for it."""
     status = Path(f"/proc/{process.pid}/status").read_text()
     return sum(int(kb) for kb in re.findall(r"VmHWM:\s*(\d+)", status)) * 1024 / 1e6
+
+
+def run_for_peak_mb(process: Process) -> float:
+    """Run the command to its end, and raise unless it succeeds."""
+    most_mb = 0.0
+    try:
+        process.start()
+        while process.running:
+            most_mb = max(most_mb, peak_mb(process))
+            time.sleep(0.01)
+        if process.returncode:
+            raise process.failure()
+    finally:
+        process.kill()
+    return most_mb
 
 
 def _cpu_s(processes: Sequence[psutil.Process]) -> float:

@@ -1,9 +1,10 @@
-"""One timed and checked run of one contender, by a rule that is the same for all."""
+"""Timed and checked runs of a contender, by a rule that is the same for all."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from statistics import median
 from typing import Protocol
 
 import psycopg
@@ -13,8 +14,10 @@ from inorder.stack.process import Process
 
 from .backlog import Backlog
 from .check import Verdict, check
+from .dataset import Dataset
 from .finish import FinishLine
-from .meters import Meters, Reading
+from .meters import Meters, peak_mb
+from .report import Row, progress
 
 
 @dataclass(frozen=True)
@@ -23,6 +26,7 @@ class Entry:
 
     schema: str
     workers: Sequence[Process]
+    keeps_history: bool = True
 
 
 class Contender(Protocol):
@@ -33,49 +37,53 @@ class Contender(Protocol):
 @dataclass(frozen=True)
 class Result:
     events: int
-    seconds: float  # from the first record read to the last row readable
-    startup_s: float  # from launching the workers to the first record read
-    cpu_us_per_event: Mapping[str, float]  # by stage, within `seconds`
-    peak_mb: Mapping[str, float]  # by stage, for its largest worker
+    seconds: float  # from the first record read until nothing is left to do
+    cpu_s: Mapping[str, float]  # by stage, within `seconds`
     verdicts: Sequence[Verdict]
-
-    @property
-    def events_per_s(self) -> float:
-        return self.events / self.seconds
-
-    @property
-    def wrong_rows(self) -> int:
-        return sum(verdict.wrong_rows for verdict in self.verdicts)
+    peak_mb: Sequence[float] = ()  # of each worker
+    startup_s: float = 0  # from launching the workers to the first record read
+    roll_ups_s: float = 0  # of `seconds`, the wait for roll-ups once every row was readable
+    views_s: float = 0  # of `seconds`, reading the views
 
 
-def race(contender: Contender, backlog: Backlog, folder: Path, timeout_s: float) -> Result:
-    """Drain the backlog. The workers are gone and their tables dropped when this returns."""
-    entry = contender.enter(backlog, folder)
-    with fresh_start(backlog.services.database, entry.schema):
-        return drain(entry, backlog, timeout_s)
-
-
-def drain(entry: Entry, backlog: Backlog, timeout_s: float) -> Result:
-    """Start the workers, kill them once the last row is readable, and check their tables."""
-    dataset, services = backlog.dataset, backlog.services
-    finish_line = FinishLine(dataset, entry.schema)
-    with ExitStack() as running:
-        meters = Meters(services, entry.workers, timeout_s)
-        for worker in entry.workers:
-            running.callback(worker.kill)
-            worker.start()
+def race(contender: Contender, dataset: Dataset, backlog: Backlog, folder: Path) -> Result:
+    """Drain the backlog, and leave it as it was. Tables and workers are gone afterwards."""
+    entry, services = contender.enter(backlog, folder), backlog.services
+    tables = [table for table in dataset.tables if entry.keeps_history or not table.is_history]
+    line = FinishLine(tables, entry.schema, backlog.partitions)
+    with fresh_start(services.database, entry.schema), ExitStack() as stack:
+        meters = Meters(services, entry.workers, timeout_s=120 + dataset.shape.events / 5_000)
+        stack.enter_context(running(entry.workers))
         first = meters.await_first_read()
-        with finish_line.crossed(services.database, meters) as (last, snapshot):
-            peak_mb = meters.peak_mb()
-            running.close()
-            verdicts = [check(snapshot, entry.schema, table) for table in dataset.tables]
-    events = dataset.shape.events
-    cpu = cpu_us_per_event(first, last, events)
-    return Result(events, last.at - first.at, first.at - meters.launched_at, cpu, peak_mb, verdicts)
+        with line.crossed(services.database, meters) as finish:
+            before_views = meters.read()
+            if dataset.workload.reads_views:
+                line.read_views(finish.snapshot)
+            views, drain = meters.read().since(before_views), finish.reading.since(first)
+            peaks = [peak_mb(worker) for worker in entry.workers]
+            stack.close()
+            verdicts = [check(finish.snapshot, entry.schema, table) for table in tables]
+    backlog.clear()
+    return Result(
+        dataset.shape.events,
+        drain.at + views.at,
+        {stage: used + views.cpu_s[stage] for stage, used in drain.cpu_s.items()},
+        verdicts,
+        peaks,
+        first.at - meters.launched_at,
+        finish.roll_ups_s,
+        views.at,
+    )
 
 
-def cpu_us_per_event(first: Reading, last: Reading, events: int) -> dict[str, float]:
-    return {stage: (used - first.cpu_s[stage]) * 1e6 / events for stage, used in last.cpu_s.items()}
+@contextmanager
+def running(workers: Sequence[Process]) -> Iterator[None]:
+    """They leave their groups at the end, so that others can take over at once."""
+    with ExitStack() as stack:
+        for worker in workers:
+            stack.callback(worker.stop, 3)
+            worker.start()
+        yield
 
 
 @contextmanager
@@ -87,3 +95,36 @@ def fresh_start(database: str, schema: str) -> Iterator[None]:
             yield
         finally:
             connection.execute(sql.SQL("DROP SCHEMA {} CASCADE").format(sql.Identifier(schema)))
+
+
+def rate(runs: Sequence[Result]) -> float:
+    return median(run.events / run.seconds for run in runs)
+
+
+def figures(runs: Sequence[Result]) -> Row:
+    """Medians, but memory and wrong rows are those of the worst run."""
+    rates = [run.events / run.seconds for run in runs]
+    cells = {"Events/s": f"{rate(runs):,.0f}"}
+    if len(runs) > 1:
+        cells["Range"] = f"{min(rates):,.0f} to {max(rates):,.0f} in {len(runs)} runs"
+    cells["CPU per event, µs"] = (
+        f"{median(sum(r.cpu_s.values()) / r.events for r in runs) * 1e6:.1f}"
+    )
+    cells["Cores busy"] = f"{median(sum(r.cpu_s.values()) / r.seconds for r in runs):.2f}"
+    if runs[0].peak_mb:
+        cells["All workers, MB"] = f"{max(sum(run.peak_mb) for run in runs):,.0f}"
+        cells["Largest, MB"] = f"{max(max(run.peak_mb) for run in runs):,.0f}"
+    cells["Wrong rows"] = f"{max(sum(v.wrong_rows for v in run.verdicts) for run in runs):,}"
+    return cells
+
+
+def describe(name: str, run: Result) -> None:
+    cpu = ", ".join(f"{stage} {used * 1e6 / run.events:.1f}" for stage, used in run.cpu_s.items())
+    progress(
+        f"{name}: {run.events / run.seconds:,.0f} events/s; {run.seconds:.1f} s, of which"
+        f" {run.roll_ups_s:.1f} for roll-ups and {run.views_s:.1f} for views, after"
+        f" {run.startup_s:.1f} s of start-up; CPU per event, µs: {cpu}"
+    )
+    for verdict in run.verdicts:
+        if verdict.wrong_rows:
+            progress(str(verdict))

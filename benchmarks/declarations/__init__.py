@@ -1,1 +1,1 @@
-"""Streams for `INORDER_STREAMS`, which the variants of the workloads run."""
+"""Streams for `INORDER_STREAMS`. `BENCHMARK_CASE` chooses among a module's alternatives."""

@@ -1,92 +1,103 @@
-"""Other stream processors doing the bundled job. README.md gives the method of each."""
+"""What a team might run in place of inorder. docs/benchmarks.md says how each is tuned."""
 
+import hashlib
 import os
+import shlex
+import sys
 import uuid
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from pathlib import Path
 from urllib.parse import urlencode
 
 import psycopg
 from psycopg import conninfo, sql
 
+from inorder.stack.install import cache_folder, install_once
 from inorder.stack.process import Process
 
 from ..backlog import Backlog
 from ..race import Entry
-from .runtimes import SOURCES, Java, Python
 
-DAY_S = 86_400
+SOURCES = Path(__file__).parent
+JVM_FLAGS = ("-XX:+UseParallelGC", "-XX:+UseTransparentHugePages", "-Xmn768m", "-Xms2g", "-Xmx12g")
 
 
 @dataclass(frozen=True)
 class Peer:
-    """`grace_s` is how late an event may be and still count in its window; None has no limit."""
+    """`program` is a Python script, or a folder with a pom and a main class named `Job`."""
 
-    runtime: Java | Python
-    grace_s: int | None
-    processes: int = 1
-    max_events: int | None = None  # the largest backlog that it is given
+    program: str
     env: Mapping[str, str] = field(default_factory=dict)
+    processes: int = 1
+    keeps_history: bool = True
+
+    @property
+    def is_java(self) -> bool:
+        return not self.program.endswith(".py")
+
+    def command(self) -> list[str | Path]:
+        """A Java peer is built into the cache, once for each version of its sources."""
+        home = SOURCES / self.program
+        if not self.is_java:
+            return [sys.executable, home]
+        pom, sources = home / "pom.xml", sorted(home.glob("*.java"))
+        digest = hashlib.sha256(b"".join(file.read_bytes() for file in [pom, *sources]))
+        out = cache_folder() / "peers" / f"{self.program}-{digest.hexdigest()[:8]}"
+        steps: list[list[str | Path]] = [
+            ["mvn", "-q", "-f", pom, "dependency:copy-dependencies", f"-DoutputDirectory={out}"],
+            ["javac", "-cp", out / "*", "-d", out, *sources],
+        ]
+        script = " && ".join(shlex.join(map(str, step)) for step in steps)
+        install_once(self.program, out, lambda log: Process("The build", ["sh", "-c", script], log))
+        quiet = "-Dorg.slf4j.simpleLogger.defaultLogLevel=warn"
+        return ["java", *JVM_FLAGS, "-Djava.io.tmpdir=.", quiet, "-cp", f"{out}:{out}/*", "Job"]
 
     def enter(self, backlog: Backlog, folder: Path) -> Entry:
-        name = f"{backlog.namespace}_{uuid.uuid4().hex[:8]}"
-        create_tables(backlog.services.database, name)
+        name, job = f"{backlog.namespace}_{uuid.uuid4().hex[:8]}", backlog.workload.name
+        create_tables(backlog.services.database, name, job)
         server = conninfo.conninfo_to_dict(backlog.services.database)
         login = {"user": server["user"], "password": server["password"], "currentSchema": name}
         address = f"{server['host']}:{server['port']}/{server['dbname']}"
+        script = folder / "job.sql"  # for Flink
+        script.write_text("\n".join(_flink(part) for part in ("common", job)))
         env = {
             "PATH": os.environ["PATH"],
             "NAME": name,  # its schema, its consumer group and the prefix of its own topics
             "NAMESPACE": backlog.namespace,
-            "PARTITIONS": str(backlog.dataset.shape.partitions),
             "KAFKA": backlog.services.kafka,
-            "DATABASE": conninfo.make_conninfo(**server),  # type: ignore[arg-type]
+            "DATABASE": backlog.services.database,
             "JDBC_URL": f"jdbc:postgresql://{address}?{urlencode(login)}",
-            "GRACE_SECONDS": "" if self.grace_s is None else str(self.grace_s),
+            "SCRIPT": str(script),
+            "HISTORY": "" if self.keeps_history else "--",  # starts the lines that store it
             **self.env,
         }
-        command = self.runtime.command()
         workers = []
         for number in range(self.processes):
-            state = folder / f"state-{number}"
-            state.mkdir()
-            own = {**env, "STATE": str(state), "TMPDIR": str(folder)}
-            log = folder / f"worker-{number}.log"
-            workers.append(Process("worker", command, log, env=own, cwd=folder))
-        return Entry(name, workers)
+            (state := folder / f"state-{number}").mkdir()
+            log, own = folder / f"worker-{number}.log", {**env, "STATE": str(state)}
+            workers.append(Process("worker", self.command(), log, env=own, cwd=folder))
+        return Entry(name, workers, self.keeps_history)
 
 
-def create_tables(database: str, schema: str) -> None:
+def _flink(script: str) -> str:
+    return (SOURCES / "flink" / f"{script}.sql").read_text()
+
+
+def create_tables(database: str, schema: str, job: str) -> None:
     with psycopg.connect(database) as connection:
         create = sql.SQL("CREATE SCHEMA {0}; SET search_path = {0}")
         connection.execute(create.format(sql.Identifier(schema)))
-        connection.execute((SOURCES / "tables.sql").read_bytes())
+        connection.execute((SOURCES / f"{job}.sql").read_bytes())
 
 
-_RIGHT = {
-    "kafka-streams": Peer(Java("kafka_streams"), grace_s=DAY_S),
-    "flink": Peer(Java("flink"), grace_s=360),
-    "pathway": Peer(
-        Python("pathway_job", ("pathway==0.33.0", "opentelemetry-sdk<1.46")),
-        grace_s=None,
-        max_events=2_000_000,  # it keeps every event in memory
-        env={"PATHWAY_THREADS": "2"},
-    ),
-    "quix": Peer(
-        Python("quix_job", ("quixstreams[postgresql]==3.28.1",)),
-        grace_s=DAY_S,
-        processes=2,
-        max_events=100_000,
-    ),
-    "faust": Peer(
-        Python("faust_job", ("faust-streaming==0.15.3", "aiokafka[lz4]<0.15", "psycopg[binary]")),
-        grace_s=None,
-        max_events=20_000,
-    ),
-}
+def hand_written(wait_s: float) -> Peer:
+    return Peer("handwritten.py", {"POLARS_MAX_THREADS": "1", "WAIT_SECONDS": str(wait_s)}, 2)
 
-# Faust has no grace in event time to set.
-PEERS = _RIGHT | {
-    f"{name}-5s": replace(peer, grace_s=5) for name, peer in _RIGHT.items() if name != "faust"
+
+# A grace is how late an event may be and still count in its window. These make them right.
+PEERS = {
+    "hand-written": hand_written(0.1),
+    "kafka-streams": Peer("kafka_streams", {"GRACE_SECONDS": "86400"}),
+    "flink": Peer("flink", {"GRACE_SECONDS": "360"}),
 }

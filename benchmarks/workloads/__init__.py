@@ -1,6 +1,1 @@
-"""The jobs that the harness can drain. A new one needs a `Workload` and a line here."""
-
-from .bundled import BUNDLED
-from .orders import ORDERS
-
-WORKLOADS = {"bundled": BUNDLED, "orders": ORDERS}
+"""The jobs that the harness can run: their events, and the tables that those must give."""

@@ -1,12 +1,11 @@
 """Half reservations, half friend calls, and the tables that they must give."""
 
-from collections.abc import Mapping
 from datetime import datetime, timedelta
 
 import polars as pl
 
 from .dice import Dice, flows, label
-from .model import Shape, Table, Topic, Workload
+from .model import Events, Shape, Table, Topic, Workload, histories, in_order
 
 USERS = 100_000
 
@@ -34,11 +33,11 @@ def draw_calls(dice: Dice, shape: Shape, first: int, count: int) -> pl.DataFrame
     )
 
 
-def oracle(events: Mapping[str, pl.LazyFrame], horizon: datetime) -> list[Table]:
+def oracle(events: Events, horizon: datetime) -> list[Table]:
     """Every table, as a batch job would compute it."""
     reservations, calls = events["reservations"], events["friend-calls"]
     latest = (
-        reservations.sort("event_time", "event_id")
+        in_order(reservations)
         .unique("reservation_id", keep="last", maintain_order=True)
         .select(
             "reservation_id",
@@ -66,9 +65,8 @@ def oracle(events: Mapping[str, pl.LazyFrame], horizon: datetime) -> list[Table]
         return Table(name, [by, "window_start"], rows, f"window_start < '{horizon}'", total)
 
     return [
-        Table("reservations_history", ["event_id"], reservations, early),
-        Table("friend_calls_history", ["event_id"], calls, early),
-        Table("reservations", ["reservation_id"], latest, early),
+        *histories(events, horizon),
+        Table("reservations", ["reservation_id"], latest, early, is_state=True),
         Table("friend_call_counts", ["friend"], counts, "friend <> 'closer'", "calls"),
         windows("friend_calls_1m", calls, "friend", "calls", 1),
         windows("friend_calls_5m", calls, "friend", "calls", 5),
@@ -77,6 +75,7 @@ def oracle(events: Mapping[str, pl.LazyFrame], horizon: datetime) -> list[Table]
 
 
 BUNDLED = Workload(
+    "bundled",
     topics=[
         Topic(
             "reservations",
@@ -88,7 +87,7 @@ BUNDLED = Workload(
             "friend-calls",
             pl.coalesce("reservation_id", "caller_id"),
             draw_calls,
-            closer={"friend": "closer", "caller_id": "closer"},
+            closer={"friend": "closer", "caller_id": "closer", "reservation_id": "closer"},
         ),
     ],
     oracle=oracle,

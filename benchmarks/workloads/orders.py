@@ -1,13 +1,12 @@
 """Orders that are placed and then paid or cancelled: the job of `examples/orders`."""
 
-from collections.abc import Mapping
 from datetime import datetime
 from pathlib import Path
 
 import polars as pl
 
 from .dice import Dice, flows, label
-from .model import Shape, Table, Topic, Workload
+from .model import Events, Shape, Table, Topic, Workload, histories, in_order
 
 REGIONS = 20
 
@@ -31,10 +30,10 @@ def draw_orders(dice: Dice, shape: Shape, first: int, count: int) -> pl.DataFram
     )
 
 
-def oracle(events: Mapping[str, pl.LazyFrame], horizon: datetime) -> list[Table]:
+def oracle(events: Events, horizon: datetime) -> list[Table]:
     """An order opens at its first `placed`, and the first other event after that ends it."""
     history = events["orders"].with_columns(pl.col("amount").cast(pl.Decimal(38, 6)))
-    ranked = history.sort("event_time", "event_id").with_row_index("rank")
+    ranked = in_order(history).with_row_index("rank")
     placed = ranked.filter(kind="placed").unique("order_id", keep="first")
     ended = (
         ranked.filter(pl.col("kind") != "placed")
@@ -57,14 +56,15 @@ def oracle(events: Mapping[str, pl.LazyFrame], horizon: datetime) -> list[Table]
         .with_columns(pl.col("window_start", "window_end").dt.convert_time_zone("UTC"))
     )
     return [
-        Table("orders_history", ["event_id"], history, f"event_time < '{horizon}'"),
-        Table("orders", ["order_id"], orders),
+        *histories({"orders": history}, horizon),
+        Table("orders", ["order_id"], orders, is_state=True),
         Table("orders_by_status", ["status"], by_status, total="orders"),
         Table("sales_daily", ["region", "window_start"], sales, total="payments"),
     ]
 
 
 ORDERS = Workload(
+    "orders",
     topics=[
         Topic(
             "orders",

@@ -1,98 +1,103 @@
-"""The two workloads, each time with one thing changed."""
+"""A workload for each kind of table. Every event passes through a table of that kind."""
 
-import io
-import json
-import threading
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable
 from dataclasses import replace
-from datetime import datetime
-from functools import partial
-from http.server import HTTPServer, SimpleHTTPRequestHandler
-from pathlib import Path
-from typing import Any
+from datetime import datetime, timedelta
 
-import fastavro
 import polars as pl
 
 from .bundled import BUNDLED
 from .dice import Dice, label
-from .model import Shape, Table, Topic, Workload
-from .orders import ORDERS
+from .model import Events, Shape, Table, Topic, Workload, declared, histories, in_order, sessions
 
-AVRO_FIELDS: Mapping[str, Mapping[str, Any]] = {
-    "reservations": {"reservation_id": "string", "user_id": "string", "action": "string"},
-    "friend-calls": {
-        "friend": "string",
-        "caller_id": "string",
-        "reservation_id": ["null", "string"],
-    },
-}
+Tables = dict[str, Table]
+_START, _MINUTE = pl.col("window_start"), pl.col("event_time").dt.truncate("1m")
 
 
-def _declared(name: str) -> dict[str, str]:
-    return {"INORDER_STREAMS": str(Path(__file__).parents[1] / "declarations" / f"{name}.py")}
+def _variant(name: str, changed: Callable[[Events, Tables], list[Table]]) -> Workload:
+    """The bundled workload, with tables that are added to its own or take their place."""
+
+    def oracle(events: Events, horizon: datetime) -> list[Table]:
+        tables = {table.name: table for table in BUNDLED.oracle(events, horizon)}
+        return list((tables | {table.name: table for table in changed(events, tables)}).values())
+
+    return Workload(name, BUNDLED.topics, oracle, declared("tables", name))
 
 
-def _all_distinct(topic: Topic, field: str) -> Topic:
-    def draw(dice: Dice, shape: Shape, first: int, count: int) -> pl.DataFrame:
-        own = label(field, pl.int_range(first, first + count)).alias(field)
-        return topic.draw(dice, shape, first, count).with_columns(own)
+def _sessions(events: Events, _: Tables) -> list[Table]:
+    def table(name: str, stream: str, by: str) -> Table:
+        rows = sessions(events[stream], by, timedelta(minutes=1), "events")
+        return Table(name, [by, "window_start"], rows, f"{by} <> 'closer'")
 
-    return replace(topic, draw=draw)
+    return [
+        table("user_sessions", "reservations", "user_id"),
+        table("caller_sessions", "friend-calls", "caller_id"),
+    ]
 
 
-def _with_daylong(events: Mapping[str, pl.LazyFrame], horizon: datetime) -> list[Table]:
-    start = pl.col("window_start")
+def _distinct(events: Events, tables: Tables) -> list[Table]:
+    def with_users(table: Table, stream: str, user: str) -> Table:
+        users = events[stream].group_by(table.key[0], window_start=_MINUTE)
+        return replace(table, rows=table.rows.join(users.agg(users=pl.n_unique(user)), table.key))
+
+    return [
+        with_users(tables["reservation_actions_1m"], "reservations", "user_id"),
+        with_users(tables["friend_calls_1m"], "friend-calls", "caller_id"),
+    ]
+
+
+def _fold(events: Events, tables: Tables) -> list[Table]:
+    callers = in_order(events["friend-calls"]).group_by("caller_id")
+    rows = callers.agg(calls=pl.len(), friend=pl.last("friend"))
+    states = tables["reservations"].rows.drop("event_time")
+    return [
+        Table("reservations", ["reservation_id"], states, "reservation_id <> 'closer'"),
+        Table("callers", ["caller_id"], rows, "caller_id <> 'closer'"),
+    ]
+
+
+def _daylong(_: Events, tables: Tables) -> list[Table]:
     rows = (
-        events["friend-calls"]
-        .group_by("friend", window_start=pl.col("event_time").dt.truncate("1m"))
-        .agg(calls=pl.len())
-        .join(pl.LazyFrame({"back": range(24 * 60)}), how="cross")
-        .group_by("friend", start - pl.duration(minutes="back"))
+        tables["friend_calls_1m"]
+        .rows.join(pl.LazyFrame({"back": range(24 * 60)}), how="cross")
+        .group_by("friend", _START - pl.duration(minutes="back"))
         .agg(pl.sum("calls"))
-        .with_columns(window_end=start.dt.offset_by("24h"))
+        .with_columns(window_end=_START.dt.offset_by("24h"))
     )
-    key, where = ["friend", "window_start"], "friend <> 'closer'"
-    daylong = Table("friend_calls_24h", key, rows, where, "calls", is_polled=False)
-    return [*BUNDLED.oracle(events, horizon), daylong]
+    return [Table("friend_calls_24h", ["friend", "window_start"], rows, "friend <> 'closer'")]
 
 
-DISTINCT = replace(
-    BUNDLED, topics=list(map(_all_distinct, BUNDLED.topics, ["reservation_id", "friend"]))
-)
-DAYLONG = replace(BUNDLED, oracle=_with_daylong, settings=_declared("daylong"))
-GUARDED = replace(ORDERS, settings=_declared("guarded"))
+def _shop_topic(stream: str, soonest_s: int, latest_s: int) -> Topic:
+    """Each order has one event on each topic, so many seconds after its slot."""
+
+    def draw(dice: Dice, _: Shape, first: int, count: int) -> pl.DataFrame:
+        return pl.select(slot=pl.int_range(first, first + count)).with_columns(
+            after_ms=dice.between(soonest_s * 1000, latest_s * 1000, count),
+            order_id=label("order", pl.col("slot")),
+            cents=dice.between(100, 50_000, count),
+        )
+
+    return Topic(stream, pl.col("order_id"), draw, {"order_id": "closer"})
 
 
-@contextmanager
-def in_avro(folder: Path) -> Iterator[Workload]:
-    """The bundled workload. Meanwhile, files in `folder` are served as its Schema Registry."""
-    (schemas := folder / "schemas" / "ids").mkdir(parents=True)
-    millis = {"type": "long", "logicalType": "timestamp-millis"}
-    topics = []
-    for number, topic in enumerate(BUNDLED.topics, 1):
-        types = {"event_id": "string", "event_time": millis, **AVRO_FIELDS[topic.stream]}
-        fields = [{"name": name, "type": kind} for name, kind in types.items()]
-        schema = {"type": "record", "name": "Event", "fields": fields}
-        (schemas / str(number)).write_text(json.dumps({"schema": json.dumps(schema)}))
-        topics.append(replace(topic, encode=partial(_avro, number, fastavro.parse_schema(schema))))
-    with HTTPServer(("127.0.0.1", 0), partial(_Registry, directory=str(folder))) as server:
-        threading.Thread(target=server.serve_forever, daemon=True).start()
-        url = {"INORDER_SCHEMA_REGISTRY": f"http://127.0.0.1:{server.server_port}"}
-        yield replace(BUNDLED, topics=topics, settings=_declared("avro") | url)
-        server.shutdown()
+def _order_facts(events: Events, horizon: datetime) -> list[Table]:
+    paid = events["payments"].group_by("order_id").agg(paid=pl.sum("cents"))
+    shipped = events["shipments"].group_by("order_id").agg(shipped_at=pl.min("event_time"))
+    rows = events["orders"].drop("event_id").join(paid, "order_id").join(shipped, "order_id")
+    facts = Table("order_facts", ["order_id"], rows, "order_id <> 'closer'")
+    return [*histories(events, horizon), facts]
 
 
-def _avro(schema_id: int, schema: Any, text: str) -> bytes:
-    event, body = json.loads(text), io.BytesIO()
-    event["event_time"] = datetime.fromisoformat(event["event_time"])
-    fastavro.schemaless_writer(body, schema, event)
-    return b"\0" + schema_id.to_bytes(4) + body.getvalue()
-
-
-class _Registry(SimpleHTTPRequestHandler):
-    error_message_format = '{"error_code": %(code)d, "message": "%(message)s"}'
-
-    def log_message(self, *_: Any) -> None:
-        pass
+_SHOP = [
+    _shop_topic("orders", 0, 0),
+    _shop_topic("payments", 1, 20),
+    _shop_topic("shipments", 20, 90),
+]
+KINDS = [
+    _variant("expressions", lambda *_: []),
+    _variant("sessions", _sessions),
+    _variant("distinct", _distinct),
+    _variant("fold", _fold),
+    Workload("query", _SHOP, _order_facts, declared("shop")),
+]
+DAYLONG = _variant("daylong", _daylong)

@@ -1,25 +1,22 @@
 """The benchmarks' checks catch wrong answers, and their traffic and timings are as described."""
 
 import secrets
-from datetime import UTC, datetime, timedelta
+from dataclasses import replace
+from datetime import timedelta
 
 import polars as pl
 import psycopg
 import pytest
 
 from benchmarks.check import check
-from benchmarks.dataset import generate
-from benchmarks.latency import Look, latencies
-from benchmarks.live import schedules
+from benchmarks.dataset import HORIZON, cached
+from benchmarks.growth import Cost, outgrown
+from benchmarks.live import delays
 from benchmarks.peers import create_tables
-from benchmarks.reads import Read, time_reads
+from benchmarks.traffic import schedules
 from benchmarks.workloads.bundled import BUNDLED
-from benchmarks.workloads.dice import Dice
-from benchmarks.workloads.floods import FLOODS
-from benchmarks.workloads.model import Shape
-from inorder.schemas import InorderError
-
-TODAY = datetime(2026, 3, 1, tzinfo=UTC)
+from benchmarks.workloads.model import Shape, in_order, sessions
+from benchmarks.workloads.nexmark import NEXMARK, NEXMARK_SHAPE
 
 # The other tables, from the histories, by other means than the oracle's.
 DERIVE = """
@@ -42,18 +39,18 @@ DERIVE = """
 
 
 def records(dataset, topic):
-    return pl.read_parquet(dataset.arrivals(topic)).drop("is_repeat")
+    return dataset.arrivals(topic).drop("is_repeat").collect()
 
 
 @pytest.fixture(scope="module")
 def dataset(tmp_path_factory):
-    return generate(BUNDLED, Shape(events=2_000, friends=10), tmp_path_factory.mktemp("d"), TODAY)
+    return cached(BUNDLED, Shape(events=2_000, friends=10), tmp_path_factory.mktemp("d"))
 
 
 @pytest.fixture(scope="module")
 def right_tables(services, dataset):
     schema = f"test_{secrets.token_hex(4)}"
-    create_tables(services.database, schema)
+    create_tables(services.database, schema, "bundled")
     with psycopg.connect(services.database, autocommit=True) as connection:
         connection.execute(f"SET search_path = {schema}")
         for topic in BUNDLED.topics:
@@ -92,7 +89,7 @@ def test_one_damaged_row_is_the_only_wrong_one(dataset, right_tables, table, dam
 
 
 def test_a_seed_gives_the_same_disordered_records_with_repeats(dataset, tmp_path):
-    again = generate(BUNDLED, dataset.shape, tmp_path, TODAY)
+    again = cached(BUNDLED, dataset.shape, tmp_path)
     for topic in BUNDLED.topics:
         arrived = records(dataset, topic)
         assert arrived.equals(records(again, topic))
@@ -100,41 +97,45 @@ def test_a_seed_gives_the_same_disordered_records_with_repeats(dataset, tmp_path
         assert not arrived["event_time"].is_sorted()
 
 
-def test_a_read_that_gives_too_little_fails(services, right_tables):
-    _, schema = right_tables
-    query = "SELECT calls FROM friend_call_counts WHERE friend <> %s"
-    (taken,) = time_reads(services.database, schema, [Read("All", query, [("", 1_000)])], 0.1)
-    assert taken
-    with pytest.raises(InorderError, match="gave 1000"):
-        time_reads(services.database, schema, [Read("All", query, [("", 1_001)])], 0.1)
-
-
-def test_an_event_is_readable_once_its_own_transaction_has_ended():
-    sent = pl.DataFrame({"event_id": ["slow", "quick"], "due": [0.5, 1.0]})
-    looks = [Look(1, "7:7:"), Look(2, "7:9:7"), Look(3, "7:18:7,17"), Look(4, "17:19:17")]
-    assert latencies(sent, [("quick", 8), ("slow", 7)], looks).to_list() == [3.5, 1.0]
-
-
-def test_live_traffic_reaches_its_rate_and_no_event_is_sent_before_it_happens():
-    records = pl.concat(
-        chunk.select("due", "happens") for plan in schedules(20_000, 6) for chunk in plan
+def test_a_delay_runs_from_when_an_event_is_due_until_its_commit():
+    sent = pl.DataFrame(
+        [("early", 0.5, False), ("timed", 1.5, False), ("twice", 2.0, False), ("twice", 9.0, True)],
+        schema=["event_id", "due", "is_repeat"],
+        orient="row",
     )
-    assert records.filter(pl.col("due") >= 4).height / 2 == pytest.approx(20_000, rel=0.03)
+    stored = pl.DataFrame({"event_id": ["twice", "timed", "early"], "committed": [110, 104, 101]})
+    assert delays(sent, stored, start=100, after_s=1, seconds=2).to_list() == [2.5]
+
+
+def test_live_traffic_is_at_its_rate_from_the_start_and_never_ahead_of_its_events():
+    records = pl.concat(each.records.select("due", "happens") for each in schedules(500, 8))
+    assert records.filter(pl.col("due") < 4).height / 4 == pytest.approx(500, rel=0.06)
     assert (records["happens"] <= records["due"]).all()
-    assert records["due"].max() < 6
+    assert (records["due"] - records["happens"]).max() > 200
 
 
-def test_each_flood_brings_the_new_events_that_its_name_implies(dataset):
-    usual = records(dataset, BUNDLED.topics[0])
-    new = {
-        flood.name: flood.make(usual, Dice("test"), timedelta(days=1))
-        .join(usual, on="event_id", how="anti")
-        .unique()
-        for flood in FLOODS["bundled"]
-    }
-    assert new["repeats of stored events"].is_empty()
-    assert new["repeats, each event 100 times"].height == 10
-    assert new["one key"]["reservation_id"].to_list() == ["one"] * usual.height
-    late = new["late, a day before each key's stored events"]
-    assert late["event_time"].max() < usual["event_time"].min()
-    assert set(late["reservation_id"]) == set(usual["reservation_id"])
+@pytest.mark.parametrize(("version", "order"), [("7", "ab"), ("4", "ba")])
+def test_ties_go_by_arrival_unless_the_ids_have_an_order(version, order):
+    ids = [f"0000000{letter}-0000-{version}000-8000-000000000000" for letter in "ba"]
+    events = pl.LazyFrame({"event_id": ids, "event_time": HORIZON})
+    assert "".join(in_order(events).collect()["event_id"].str.slice(7, 1)) == order
+
+
+def test_an_event_a_whole_gap_after_the_last_opens_a_session():
+    times = [HORIZON + timedelta(seconds=second) for second in (19, 0, 9, 3)]
+    events = pl.LazyFrame({"user": list("aaab"), "event_time": times})
+    found = sessions(events, "user", timedelta(seconds=10), "n").sort("user", "window_start")
+    assert found.select("user", "n").collect().rows() == [("a", 2), ("a", 1), ("b", 1)]
+
+
+def test_every_query_of_nexmark_has_rows_with_keys_of_their_own(tmp_path):
+    dataset = cached(NEXMARK, replace(NEXMARK_SHAPE, events=10_000, per_second=500), tmp_path)
+    for table in dataset.tables:
+        keys = table.rows.select(table.key).collect()
+        assert 0 < keys.height == keys.n_unique(), table.name
+
+
+def test_a_command_that_outgrows_its_data_is_named():
+    small = dict.fromkeys(["fine", "slow", "large"], Cost(1, 100))
+    large = {"fine": Cost(10, 1_000), "slow": Cost(14, 100), "large": Cost(1, 1_400)}
+    assert outgrown(small, large, most=13) == ["slow", "large"]

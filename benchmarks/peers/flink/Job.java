@@ -1,14 +1,16 @@
 import java.nio.charset.StandardCharsets;
+import java.nio.file.Files;
+import java.nio.file.Path;
 import java.util.regex.Matcher;
 import java.util.regex.Pattern;
 import org.apache.flink.configuration.Configuration;
 import org.apache.flink.table.api.TableEnvironment;
 import org.apache.flink.table.api.TableResult;
 
-/** Runs job.sql on a Flink cluster inside this process, with the environment filled in. */
+/** Runs the script named in SCRIPT on a Flink cluster inside this process, with the environment filled in. */
 public final class Job {
   public static void main(String[] args) throws Exception {
-    byte[] template = Job.class.getResourceAsStream("job.sql").readAllBytes();
+    byte[] template = Files.readAllBytes(Path.of(System.getenv("SCRIPT")));
     String script =
         Pattern.compile("\\$\\{(\\w+)}")
             .matcher(new String(template, StandardCharsets.UTF_8))
