@@ -41,7 +41,7 @@ def build(backend: Backend) -> APIRouter:
     router, reads = APIRouter(), [Depends(may_read)]
     monitor = Monitor(backend.settings, lasting=True)
     # Three queues, so that the other panels go on while Kafka or a user's view keeps one waiting.
-    statuses: Readings[Status] = Readings(backend, share=0.01, longest_s=10)
+    statuses: Readings[Status] = Readings(backend, share=0.01, longest_s=5)
     panels: Readings[bytes] = Readings(backend, share=0.002, longest_s=300)
     glances: Readings[bytes] = Readings(backend, share=0.002, longest_s=300)
     lags = {name: activity.LagLog() for name in backend.streams}

@@ -5,7 +5,7 @@ import { clock } from "./format.js";
 import { askForToken, tokenFor } from "./tokens.js";
 
 const LIVE_S = 15;
-const OVERDUE_S = 4;
+const OVERDUE_S = 3;
 const RETRY_S = 3;
 const TIMEOUT_MS = 30_000;
 

@@ -53,12 +53,12 @@ export function showArrivals(panel, { events, fields, applied }, follow) {
   panel.chart.on("plotly_click", ({ points: [{ customdata: { key } }] }) => key.includes(null) || follow(fields, key));
 }
 
-/** So that one event from last week does not flatten the rest. */
+/** So that events from last week do not flatten the rest. */
 function usualRange(times) {
   times.sort((a, b) => a - b);
-  const [early, recent] = [0.05, 0.95].map((share) => times[Math.round(share * (times.length - 1))]);
+  const [early, recent] = [0.25, 0.75].map((share) => times[Math.round(share * (times.length - 1))]);
   const room = Math.max(recent - early, 1000);
-  return [Math.max(times[0], early - room / 2) - room / 40, Math.min(times.at(-1), recent + room / 2) + room / 40];
+  return [Math.max(times[0], early - 2 * room) - room / 20, Math.min(times.at(-1), recent + 2 * room) + room / 20];
 }
 
 export function showLateness(panel, { buckets, advice }, status, period) {

@@ -7,7 +7,7 @@ import { count, decimal, offsetName, spelled } from "./format.js";
 // Lines differ in their dashes too, and later ones have smaller points, so that equal lines all show.
 const SERIES = ["blue", "amber", "teal", "pink", "violet", "olive", "brown", "sky"];
 const DASHES = ["solid", "dash", "dot", "dashdot"];
-const TICKS = 4;
+const TICKS = 3;
 
 export function showTable(panel, found) {
   ({ query: showQuery, rows: showRows, groups: showGroups, windows: showWindows })[found.shape](panel, found);
