@@ -1,1 +1,1 @@
-"""Validates, reorders and aggregates events. Only `agent` and `pump` touch the outside world."""
+"""Validates, reorders and aggregates events. `core` is pure, and `agent` runs it on Kafka."""

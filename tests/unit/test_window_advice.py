@@ -13,11 +13,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from inorder.monitoring.reorder import Reorder
+from inorder.monitoring.reports import Reorder
 from inorder.operations.status.advice import Lateness
 from inorder.processors.lateness import added, histogram
 from inorder.processors.reorder import ReorderBuffer
-from inorder.schemas import Hopping, Tumbling
+from inorder.schemas import Tumbling
 from inorder.schemas.frames import LATE, OFFSET, PARTITION, RECEIVED, TIME
 
 PHONES = Path(__file__).parents[3] / "shared/data/phones-1.csv.gz"
@@ -52,11 +52,9 @@ def test_there_is_no_advice_without_events_and_no_grace_past_a_day():
     assert [each.grace for each in lateness_of([2 * 86_400_000]).advice()] == [None, None]
 
 
-def test_a_hopping_window_tolerates_its_overlap_and_survives_the_client_id():
-    reorder = Reorder.of(Hopping(5000 * MS, 1000 * MS), 250 * MS)
+def test_a_hopping_window_tolerates_its_overlap():
+    reorder = Reorder(5000 * MS, 1000 * MS, 250 * MS)
     assert (reorder.tolerated, reorder.longest_hold) == (4250 * MS, 5250 * MS)
-    assert Reorder.announced_by(reorder.client_id) == reorder
-    assert Reorder.announced_by("billing") is None
 
 
 def reordered(arrivals, cuts, window, grace):
