@@ -39,7 +39,10 @@ KEYS_IN_A_STATEMENT = 500
 """In audits and repairs, whose scopes could otherwise outlast the timeout."""
 MANY_KEYS = 1_000
 """A batch with this many takes one lock for all keys, which is cheaper, if nobody holds any."""
-SLOW_S, SLOW_S_A_KEY, MANY_ROWS = 0.1, 0.0001, 1_000
+SLOW_S, SLOW_S_A_KEY = 0.05, 0.0001
+"""A batch is slow if it takes the first, and the second for each of its keys."""
+MANY_ROWS = 1_000
+"""A key with fewer is not blamed for that."""
 
 
 class Outcome(NamedTuple):
