@@ -6,7 +6,7 @@ When the pipeline brings the same records later, they change nothing and are not
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass
-from datetime import datetime
+from datetime import UTC, datetime
 from typing import Any, NamedTuple
 
 import polars as pl
@@ -36,10 +36,10 @@ class Applied:
 
 def database_time(db: Database) -> datetime:
     """The one clock that all replicas share."""
-    with db.transaction():
-        ((now,),) = db.execute("SELECT clock_timestamp()")
+    with db.explaining():  # one round trip; in binary, the session's date style does not matter
+        ((now,),) = db.connection.execute("SELECT clock_timestamp()", binary=True)
     assert isinstance(now, datetime)
-    return now
+    return now.astimezone(UTC)
 
 
 class Published(NamedTuple):

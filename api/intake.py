@@ -4,9 +4,11 @@ import hashlib
 from codecs import BOM_UTF8
 from collections.abc import Callable
 from datetime import datetime
+from itertools import accumulate, repeat
 from typing import Any, NamedTuple
 
 import uuid_utils
+from pydantic_core import to_json
 
 from inorder.api.problems import RefusedError, invalid
 from inorder.producers import ids
@@ -65,15 +67,16 @@ class Intake:
             )
         batch = Batch([], [], events is parsed)
         new_id, id_slot, time_slot = self._id_maker(key), self.id, self.time
-        accept, stamp = encoder_for(self._stream).accept, lambda index: now + index * TICK
+        accept, write = encoder_for(self._stream).accept, dump if exact else to_json
+        stamp = accumulate(repeat(TICK), initial=now).__next__
         for index, event in enumerate(events):
             try:
                 if type(event) is not dict:
                     raise InvalidEventError("an event must be a JSON object")
                 if new_id and id_slot:
                     id_slot.fill(event, new_id, index)
-                untimed = time_slot.fill(event, stamp, index) if time_slot else False
-                value, kafka_key, event_id = accept(dump(event, exact=exact), now)
+                untimed = time_slot.fill(event, stamp) if time_slot else False
+                value, kafka_key, event_id = accept(write(event), now)
             except ValueError as error:
                 field = getattr(error, "field", None)
                 raise invalid(printable(str(error)), field, batch.place(index)) from None

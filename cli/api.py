@@ -1,5 +1,6 @@
 """`inorder api`."""
 
+import os
 from typing import TYPE_CHECKING
 
 import click
@@ -20,6 +21,7 @@ def api(settings: "Settings", host: str, port: int, log_format: str) -> None:
 
     Any address but loopback needs INORDER_READ_TOKEN, INORDER_WRITE_TOKEN or both.
     """
+    os.environ.setdefault("POLARS_MAX_THREADS", "1")  # replicas scale as processes
     from inorder.api.access import Access
     from inorder.api.server import serve
     from inorder.cli.logs import set_up_logs
