@@ -7,7 +7,7 @@ from typing import Any
 import polars as pl
 
 from inorder.schemas.columns import Kind
-from inorder.schemas.frames import TIME, matching, names
+from inorder.schemas.frames import TIME, matching
 from inorder.schemas.rows import MAX_KEY_BYTES as MAX_BYTES
 from inorder.schemas.tables.measures import Cell
 from inorder.schemas.tables.totals import TotalsTable
@@ -39,15 +39,16 @@ def aggregate(table: TotalsTable, rows: pl.DataFrame, *apart: str) -> pl.DataFra
 
 def merge(table: TotalsTable, deltas: pl.DataFrame, *apart: str) -> pl.DataFrame:
     """The same contribution in one delta for each group."""
+    group: list[Any] = [*apart, *table.key, *(tally.column.name for tally in table.tallies)]
+    windows: list[pl.Expr] = []
+    starts: list[pl.Expr] = []
     if table.window:
-        deltas = table.window.grouped(deltas, [*apart, *table.key])
-    group: list[Any] = [*apart, *names(table.delta_group)] or [pl.lit(0).alias("_all")]
-    merged = deltas.group_by(group).agg(map(_merged, table.cells)).drop("_all", strict=False)
-    for cell in filter(_needs_python, table.cells):
-        with localcontext(EXACT):
-            totals = [_merge_exactly(cell, values) for values in merged[cell.column.name].to_list()]
-        merged = merged.with_columns(pl.Series(cell.column.name, totals, pl.String))
-    return merged
+        windows, starts = table.window.merging(pl.col("_first_start"), pl.col("_last_start"))
+    grouped = deltas.group_by([*group, *windows] or [pl.lit(0).alias("_all")])
+    merged = grouped.agg(*starts, *map(_merged, table.cells))
+    exact = (_merge_column(c, merged[c.column.name]) for c in table.cells if _needs_python(c))
+    merged = merged.with_columns(exact)
+    return pl.DataFrame([merged[name] for name in (*apart, *table.delta_columns)])
 
 
 def too_long(table: TotalsTable, rows: pl.DataFrame) -> pl.DataFrame:
@@ -85,6 +86,15 @@ def _needs_python(cell: Cell) -> bool:
     return cell.column.kind is Kind.DECIMAL and not (
         cell.source and cell.source.kind is Kind.INTEGER
     )
+
+
+def _merge_column(cell: Cell, lists: pl.Series) -> pl.Series:
+    """From each group's list of values. A lone number that is text already stays as it is."""
+    is_lone = (lists.list.len() == 1) & (lists.dtype == pl.List(pl.String))
+    with localcontext(EXACT):
+        totals = [_merge_exactly(cell, values) for values in lists.filter(~is_lone).to_list()]
+    merged = pl.Series(lists.name, totals, pl.String)
+    return lists.list.first().scatter((~is_lone).arg_true(), merged) if is_lone.any() else merged
 
 
 def _merge_exactly(cell: Cell, values: list[Any]) -> str | None:

@@ -76,13 +76,14 @@ class Window:
         since = time.to_physical() - offset
         return ((since - size) // hop + 1) * hop + offset, since // hop * hop + offset
 
-    def starts_sql(self, time: str) -> tuple[str, str]:
+    def starts_sql(self, time: str) -> tuple[str, str, str]:
+        """The two starts, and what to group rows by to make deltas of them."""
         time, origin = self._wall_sql(time), f"timestamptz 'epoch' + {interval(self.offset)}"
         first, last = (
             f"date_bin({interval(self.hop)}, {time} - {interval(earlier)}, {origin})"
             for earlier in (self.size - self.hop, timedelta(0))
         )
-        return first, last
+        return first, last, f"{first}, {last}"
 
     def bounds(self, first: datetime, last: datetime) -> tuple[datetime, datetime]:
         """Of a delta that serves one window."""
@@ -100,9 +101,21 @@ class Window:
             hops,
         )
 
+    def merging(self, first: Any, last: Any) -> tuple[list[Any], list[Any]]:
+        """From a frame's expressions for the starts, what to group deltas by and to aggregate."""
+        return [first, last], []
+
     def grouped(self, deltas: Any, by: Sequence[str]) -> Any:
-        """A frame of deltas, in which those of one group and window have the same starts."""
-        return deltas
+        """A frame with a delta for each window, in which those of one window have equal starts."""
+        if self.overlap == 1:
+            return deltas
+        import polars as pl  # applications that only publish do without it
+
+        first, last = (pl.col(name).to_physical() for name in ("_first_start", "_last_start"))
+        starts = pl.int_ranges(first, last + 1, micros(self.hop)).alias("_first_start")
+        start = pl.col("_first_start").cast(deltas.schema["_first_start"])
+        spread = deltas.with_columns(starts).explode("_first_start")
+        return spread.with_columns(start, _last_start=start)
 
     def grouped_sql(self, rows: str, by: Sequence[str]) -> tuple[str, str, str]:
         """To merge the query `rows`: the query to read, its bounds, and what to group it by."""
@@ -197,10 +210,10 @@ class Calendar(Window):
         start = time.dt.truncate(f"{months}mo" if months else f"1{self.unit[0]}")
         return start, start
 
-    def starts_sql(self, time: str) -> tuple[str, str]:
+    def starts_sql(self, time: str) -> tuple[str, str, str]:
         shown = f"{self._wall_sql(time)} AT TIME ZONE 'UTC'"
         start = f"(date_trunc({literal(self.unit)}, {shown}) AT TIME ZONE 'UTC')"
-        return start, start
+        return start, start, start
 
     def bounds(self, first: datetime, last: datetime) -> tuple[datetime, datetime]:
         months, _ = _UNITS[self.unit]
@@ -236,14 +249,20 @@ class Sessions(Window):
     def starts(self, time: Any) -> tuple[Any, Any]:
         return time, time
 
-    def starts_sql(self, time: str) -> tuple[str, str]:
-        return time, time
+    def starts_sql(self, time: str) -> tuple[str, str, str]:
+        stretch = f"date_bin({interval(self.gap)}, {time}, timestamptz 'epoch')"
+        return f"min({time})", f"max({time})", stretch
 
     def bounds_sql(self) -> tuple[str, str, str]:
         return "_first_start", f"_last_start + {interval(self.gap)}", ""
 
+    def merging(self, first: Any, last: Any) -> tuple[list[Any], list[Any]]:
+        """Events in one stretch as long as the gap share a session, which takes no sorting."""
+        stretch = first.to_physical() // micros(self.gap)
+        return [stretch.alias("_stretch")], [first.min(), last.max()]
+
     def grouped(self, deltas: Any, by: Sequence[str]) -> Any:
-        import polars as pl  # applications that only publish do without it
+        import polars as pl
 
         first, last = pl.col("_first_start"), pl.col("_last_start")
         reach = last.cum_max().over(by) if by else last.cum_max()

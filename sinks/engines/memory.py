@@ -13,7 +13,6 @@ from inorder.schemas.frames import TIME, names
 from inorder.schemas.tables.keyed import KeyedTable
 from inorder.schemas.tables.totals import SIZE, TotalsTable
 from inorder.schemas.values import from_stored
-from inorder.schemas.windows import micros
 from inorder.sinks.engines.folding import CLOCK, Folder
 from inorder.sinks.engines.keys import key_texts
 
@@ -47,12 +46,7 @@ def merge_in_memory(table: TotalsTable, inputs: Frames, until: datetime) -> Repl
         wall = [time and window.wall(time) for time in source[table.time_source.name]]
         source = source.with_columns(pl.Series("_wall", wall, TIME))
     deltas = aggregate(table, source)
-    if window and window.overlap > 1:
-        first, last = (pl.col(name).to_physical() for name in ("_first_start", "_last_start"))
-        starts = pl.int_ranges(first, last + 1, micros(window.hop)).alias("_first_start")
-        start = pl.col("_first_start").cast(TIME)
-        deltas = deltas.with_columns(starts).explode("_first_start")
-        deltas = deltas.with_columns(start, _last_start=start)
+    deltas = window.grouped(deltas, table.key) if window else deltas
     values = [tally.column for tally in table.tallies]
     group = [column for column in table.delta_group if column not in values]
     tallies: defaultdict[tuple[Any, ...], Counter[Any]] = defaultdict(Counter)

@@ -23,22 +23,25 @@ _staying AS (
 SELECT EXISTS (TABLE _staying), {emptied};
 
 -- name: overlapping_sessions
--- Stored sessions never overlap, so none past the first that reaches the part's end can.
-SELECT found.ctid FROM _parts AS part, LATERAL (
-    SELECT ctid FROM {relation} AS stored
-    WHERE {same_group} AND window_end > part.window_start AND window_start < part.window_end
-        AND window_end <= coalesce((
-            SELECT min(window_end) FROM {relation} AS stored
-            WHERE {same_group} AND window_end >= part.window_end
-        ), 'infinity')
-    OFFSET 0
+-- Stored sessions last at least the gap and never overlap, so only so many can be in reach.
+SELECT found.ctid FROM _reach AS part, LATERAL (
+    SELECT ctid, window_start FROM {relation} AS stored
+    WHERE {same_group} AND window_end > part.window_start
+    ORDER BY window_end
+    LIMIT date_part('epoch', part.window_end - part.window_start) / date_part('epoch', {gap}) + 2
 ) AS found
-WHERE {parts};
+WHERE found.window_start < part.window_end AND {parts};
 
 -- name: join_sessions
+-- One look-up serves a group's parts that lie close together. The index is walked in order.
 _parts AS ({parts}),
+_reach AS (
+    SELECT {by}min(window_start) AS window_start, max(window_end) AS window_end FROM _parts
+    GROUP BY {by}date_bin(8 * {gap}, window_start, timestamptz 'epoch')
+    ORDER BY {by}window_start
+),
 _joined AS (DELETE FROM {relation} WHERE ctid = ANY(ARRAY({overlapping})) RETURNING *),
-{step} AS (INSERT INTO {relation} ({columns}) {joined} RETURNING ctid, _size);
+{step} AS (INSERT INTO {relation} ({columns}) {joined} ORDER BY {by}window_end RETURNING ctid, _size);
 
 -- name: relation_size
 SELECT pg_relation_size($1::regclass);

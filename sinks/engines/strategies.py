@@ -128,6 +128,7 @@ class Deltas(GroupBy):
         moving = "_drained" if overlap == 1 else "_moving"
         turns = max(1, TURN_ROWS // overlap) if in_turns and overlap > FEW_WINDOWS else 2**62
         cells = (f"{c.merge}({listed([c.column])}) AS {listed([c.column])}" for c in table.cells)
+        empty = f"{SIZE} = 0" if table.is_over else "false"
         ((any_left, *emptied),) = tx.db.run(
             "roll_up" if overlap == 1 else "roll_up_hopping",
             deltas=quote(self.deltas.name),
@@ -136,8 +137,7 @@ class Deltas(GroupBy):
                 for n, (shape, _, summary) in stores
             ),
             emptied=", ".join(
-                f"(SELECT array_agg(ctid)::text FROM _merged{n} WHERE {SIZE} = 0)"
-                for n, _ in stores
+                f"(SELECT array_agg(ctid)::text FROM _merged{n} WHERE {empty})" for n, _ in stores
             ),
             by=listed(table.by) or "true",
             group=listed(table.delta_group),

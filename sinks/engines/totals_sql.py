@@ -3,7 +3,15 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from inorder.postgres.statements import listed, literal, quote, sql_type, statement, type_name
+from inorder.postgres.statements import (
+    interval,
+    listed,
+    literal,
+    quote,
+    sql_type,
+    statement,
+    type_name,
+)
 from inorder.schemas.columns import NUMBERS, Column
 from inorder.schemas.tables.filters import condition
 from inorder.schemas.tables.measures import Cell
@@ -48,16 +56,18 @@ class Shape:
         """The deltas of `rows`, a FROM item, which with `signed` has a `_sign`."""
         table = self.table
         group = {name: quote(source.name) for name, source in table.sources.items()}
+        values = {tally.column.name: tally.filtered_sql for tally in self.tallies}
         passes = condition({} if table.has_anomalies else table.where)  # else done in evaluating
+        grouping = _list(*group.values(), *values.values())
         if table.window and (time := table.time_source):
-            group["_first_start"], group["_last_start"] = table.window.starts_sql(quote(time.name))
+            first, last, windows = table.window.starts_sql(quote(time.name))
+            group |= {"_first_start": first, "_last_start": last}
+            grouping = _list(grouping, windows)
             passes += f" AND {quote(time.name)} IS NOT NULL" * time.optional
-        group |= {tally.column.name: tally.filtered_sql for tally in self.tallies}
-        named = (f"{value} AS {quote(name)}" for name, value in group.items())
+        named = (f"{value} AS {quote(name)}" for name, value in (group | values).items())
         cells = (_merged(c, _signed(c) if signed else c.filtered_sql) for c in self.cells)
         return (
-            f"SELECT {', '.join([*named, *cells])} FROM {rows} WHERE {passes} "
-            f"GROUP BY {', '.join(str(n + 1) for n in range(len(group))) or '()'}"
+            f"SELECT {_list(*named, *cells)} FROM {rows} WHERE {passes} GROUP BY {grouping or '()'}"
         )
 
     def of_rows(self, rows: str) -> str:
@@ -130,16 +140,18 @@ class Shape:
             either = (f"({a} = {b} OR {a} IS NULL AND {b} IS NULL)" for a, b in pairs)
             same_groups.append(" AND ".join(either))
             conditions.append(f"num_nulls({listed(by, 'part')}) > 0")
+        names = {"relation": quote(relation), "gap": interval(window.size)}
         found = (
-            statement("overlapping_sessions", relation=quote(relation), same_group=same, parts=only)
+            statement("overlapping_sessions", same_group=same, parts=only, **names)
             for same, only in zip(same_groups, conditions, strict=True)
         )
         return statement(
             "join_sessions",
+            **names,
             step=step,
-            relation=quote(relation),
+            by="".join(f"{quote(column.name)}, " for column in by),
             columns=listed(self.columns),
-            parts=self.merged(rows),
+            parts=rows,
             overlapping=" UNION ALL ".join(found),
             joined=self.merged(self.stored("_parts"), self.stored("_joined")),
         )

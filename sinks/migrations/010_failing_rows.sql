@@ -11,7 +11,7 @@ CREATE FUNCTION _attempt(trial text, lot jsonb[]) RETURNS TABLE (given jsonb, re
 LANGUAGE plpgsql ROWS 256 AS $$
 DECLARE
     failure text;
-    step integer := ceil(cardinality(lot) / 16.0);
+    step integer := ceil(cardinality(lot) / 4.0);
 BEGIN
     BEGIN
         EXECUTE trial USING lot;

@@ -22,6 +22,7 @@ from inorder.schemas import (
     Max,
     Mean,
     Min,
+    Sessions,
     Stream,
     Sum,
     Totals,
@@ -237,3 +238,32 @@ def test_long_hopping_windows_are_rolled_up_a_few_groups_at_a_time(make_direct, 
         turns += 1
     assert turns == 3
     assert direct.value("SELECT sum(calls) FROM hours_summary") == 15 * 60
+
+
+@settings(max_examples=10)
+@given(seed=seeds, gap=st.sampled_from([1, 2, 3, 40]), by=st.sampled_from([[], ["key", "group"]]))
+def test_random_sessions(services, seed, gap, by):
+    rng, gap = random.Random(seed), timedelta(seconds=gap)
+    events = random_steps(rng, 80, 200)
+    table = Totals(by=by, window=Sessions(gap), columns={"n": Count(), "sum": Sum("sequence")})
+    stream, latest, expected = Stream("steps", Step, tables={"visits": table}), {}, []
+    for e in oracle.in_order(events):
+        group, at = tuple(e[field] for field in by), oracle.moment(e["event_time"])
+        if group not in latest or at >= latest[group]["window_end"]:
+            latest[group] = {field: e[field] for field in by}
+            latest[group] |= {"window_start": at, "window_end": None, "n": 0, "sum": 0}
+            expected.append(latest[group])
+        session = latest[group]
+        session |= {"window_end": at + gap, "n": session["n"] + 1}
+        session["sum"] += e["sequence"]
+
+    def bag(rows):
+        return Counter(tuple(row.values()) for row in rows)
+
+    assert bag(stream.replay(events)["visits"]) == bag(expected)
+    with Direct(fresh_settings(services), stream) as direct:
+        scatter(rng, direct, stream, events)
+        assert bag(direct.query("TABLE visits")) == bag(expected)
+        direct.roll_up()
+        assert direct.value("SELECT count(*) FROM visits_summary") == len(expected)
+        assert direct.differences() == []

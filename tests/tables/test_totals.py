@@ -357,7 +357,8 @@ def test_each_window_holds_the_events_between_its_bounds_in_every_zone(make_dire
         if window.zone not in ZONES[:2]:  # replay has Python's database
             assert [tuple(row.values()) for row in replayed[name]] == found, name
     for number, zone in enumerate(ZONES):
-        dates = "SELECT count(*) FROM sales_history GROUP BY (event_time AT TIME ZONE '{0}')::date ORDER BY min(event_time)"
+        dates = """SELECT count(*) FROM sales_history
+            GROUP BY (event_time AT TIME ZONE '{0}')::date ORDER BY min(event_time)"""
         expected = rows(direct, dates.format(zone.replace("CET", "Europe/Berlin")))
         assert rows(direct, f"SELECT n FROM days{number} ORDER BY window_start") == expected
     assert direct.differences() == []
