@@ -78,7 +78,7 @@ class Window:
 
     def starts_sql(self, time: str) -> tuple[str, str, str]:
         """The two starts, and what to group rows by to make deltas of them."""
-        time, origin = self._wall_sql(time), f"timestamptz 'epoch' + {interval(self.offset)}"
+        time, origin = self._wall_sql(time), _origin(self.offset % self.hop)
         first, last = (
             f"date_bin({interval(self.hop)}, {time} - {interval(earlier)}, {origin})"
             for earlier in (self.size - self.hop, timedelta(0))
@@ -136,7 +136,7 @@ class Window:
         if not self.offset % DAY:
             return shown
         # Days may begin inside the hour that is skipped or repeated, so their bounds decide.
-        day = f"date_bin({interval(DAY)}, {shown}, timestamptz 'epoch' + {interval(self.offset)})"
+        day = f"date_bin({interval(DAY)}, {shown}, {_origin(self.offset % DAY)})"
         begins, ends = self._instant_sql(day), self._instant_sql(f"({day} + {interval(DAY)})")
         return f"({day} + {interval(DAY)} * (({time} >= {ends})::int - ({time} < {begins})::int))"
 
@@ -297,6 +297,10 @@ def check_reorder(window: Window, grace: timedelta) -> None:
         raise DeclarationError("A reorder window lasts from 100 ms to a day, and has no zone.")
     if not isinstance(grace, timedelta) or not timedelta(0) <= grace <= DAY:
         raise DeclarationError("The grace is a timedelta from zero to a day.")
+
+
+def _origin(offset: timedelta) -> str:
+    return f"timestamptz 'epoch' + {interval(offset)}"
 
 
 def _check(window: Window) -> None:

@@ -250,12 +250,10 @@ class TotalsTable(BaseTable):
     def has_size_limit(self) -> bool:
         """Whether a row can be too long for an index. An event whose own fields make too long a
         group never gets this far: it is a dead letter."""
-        unchecked = [tally.column for tally in self.tallies]
-        if self.is_over or not self.keyed_by or any(c.kind is Kind.TEXT for c in unchecked):
-            return self.strategy == "deltas" and any(
-                column.kind in (Kind.TEXT, Kind.DECIMAL) for column in (*self.by, *unchecked)
-            )
-        return False
+        are_checked = bool(self.keyed_by) and not self.is_over
+        texts = (Kind.TEXT, Kind.DECIMAL) if self.needs_sql else (Kind.TEXT,)
+        unchecked = [*(() if are_checked else self.by), *(tally.column for tally in self.tallies)]
+        return self.strategy == "deltas" and any(column.kind in texts for column in unchecked)
 
     @property
     def columns(self) -> Columns | None:

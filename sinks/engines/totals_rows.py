@@ -12,7 +12,7 @@ from typing import Any
 from inorder.postgres.database import Database
 from inorder.postgres.statements import listed, literal, quote, sql_type, statement
 from inorder.processors.aggregate import MAX_BYTES, TOO_LONG
-from inorder.schemas.columns import NUMBERS, Column, Columns, Kind
+from inorder.schemas.columns import Column, Columns, Kind
 from inorder.schemas.errors import DeclarationError
 from inorder.schemas.frames import RECEIVED
 from inorder.schemas.tables.terms import INTERVAL, TIMESTAMP, type_of
@@ -166,7 +166,8 @@ class Evaluation:
 
         def size(column: Column | None, sql: str) -> str:
             is_long = column and (
-                type_of(column) == Kind.TEXT or (column.kind in NUMBERS and column.name in computed)
+                type_of(column) == Kind.TEXT
+                or (column.kind is Kind.DECIMAL and self.table.needs_sql)
             )
             return f"coalesce(octet_length(({sql})::text), 0)" if is_long else "0"
 
