@@ -246,14 +246,18 @@ class TotalsTable(BaseTable):
         measured = (measure.column(name, cells) for name, (measure, cells) in self.parts.items())
         return {column.name: column for column in (*self.group, *measured)}
 
+    @property
+    def long_types(self) -> tuple[Kind, ...]:
+        """A field's number is short, but SQL can make one of any length."""
+        return (Kind.TEXT, Kind.DECIMAL) if self.needs_sql else (Kind.TEXT,)
+
     @cached_property
     def has_size_limit(self) -> bool:
         """Whether a row can be too long for an index. An event whose own fields make too long a
         group never gets this far: it is a dead letter."""
         are_checked = bool(self.keyed_by) and not self.is_over
-        texts = (Kind.TEXT, Kind.DECIMAL) if self.needs_sql else (Kind.TEXT,)
         unchecked = [*(() if are_checked else self.by), *(tally.column for tally in self.tallies)]
-        return self.strategy == "deltas" and any(column.kind in texts for column in unchecked)
+        return self.strategy == "deltas" and any(c.kind in self.long_types for c in unchecked)
 
     @property
     def columns(self) -> Columns | None:

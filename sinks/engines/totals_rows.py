@@ -165,10 +165,7 @@ class Evaluation:
                 yield f"NOT {quote(name)} {limit[0]}", f"{taker} would be {limit[1]}"
 
         def size(column: Column | None, sql: str) -> str:
-            is_long = column and (
-                type_of(column) == Kind.TEXT
-                or (column.kind is Kind.DECIMAL and self.table.needs_sql)
-            )
+            is_long = column and type_of(column) in table.long_types
             return f"coalesce(octet_length(({sql})::text), 0)" if is_long else "0"
 
         if table.has_size_limit:
