@@ -13,6 +13,9 @@ from inorder.broker.clients import CONNECT_TIMEOUT_S, Cluster
 from inorder.broker.topics import Commit, Offsets, Topic, Topics
 
 _CUT_AT = re.compile(r"broker end offset is (\d+)")
+_PROBING = {"enable.partition.eof": True, "fetch.wait.max.ms": 10, "fetch.max.bytes": 1 << 20}
+_INTACT: dict[tuple[Topic, int], tuple[int, int, int]] = {}
+"""What was last found whole, which it stays until the next election. A monitor asks often."""
 
 
 def truncations(topics: Topics, group: str, topic: Topic, reached: Mapping[int, Commit]) -> Offsets:
@@ -20,22 +23,22 @@ def truncations(topics: Topics, group: str, topic: Topic, reached: Mapping[int, 
     if topics.in_memory or not reached:
         return {}
     firsts, ends, epochs = topics.firsts(topic), topics.ends(topic), topics.epochs(topic)
-    reached = {p: at for p, at in reached.items() if p in ends}
-    cut = {p: firsts[p] for p, at in reached.items() if at.offset > ends[p]}
-    if elected := {
-        p: at for p, at in reached.items() if 0 <= at.epoch < epochs[p] and at.offset > firsts[p]
-    }:
-        probing = {
-            "enable.partition.eof": True,
-            "fetch.wait.max.ms": 10,
-            "fetch.max.bytes": 1 << 20,
-        }
-        with topics.cluster.consumer(group, required=probing) as consumer:
-            for partition, at in elected.items():
-                place = TopicPartition(topic.name, partition, at.offset, leader_epoch=at.epoch)
-                if (end := _end_of_epoch(topics.cluster, consumer, place)) is not None:
-                    cut[partition] = end
-    return cut
+    cuts = {p: firsts[p] for p, at in reached.items() if at.offset > ends.get(p, at.offset)}
+    doubtful = {
+        p: (at.offset, at.epoch, epochs[p])
+        for p, at in reached.items()
+        if 0 <= at.epoch < epochs.get(p, 0) and at.offset > firsts[p]
+    }
+    if unchecked := [p for p, facts in doubtful.items() if _INTACT.get((topic, p)) != facts]:
+        with topics.cluster.consumer(group, required=_PROBING) as consumer:
+            for partition in unchecked:
+                offset, epoch, _ = doubtful[partition]
+                place = TopicPartition(topic.name, partition, offset, leader_epoch=epoch)
+                if (end := _end_of_epoch(topics.cluster, consumer, place)) is None:
+                    _INTACT[topic, partition] = doubtful[partition]
+                else:
+                    cuts[partition] = end
+    return cuts
 
 
 def describe(topic: Topic, partition: int, offset: int) -> str:

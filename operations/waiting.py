@@ -1,11 +1,11 @@
 """Waits until what has been published is in the tables."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 
 from inorder.broker.clients import Cluster
-from inorder.broker.topics import Topics, same_topic
+from inorder.broker.topics import Offsets, Topic, Topics, same_topic
 from inorder.operations.recovery import truncation_problems
 from inorder.postgres.database import Database
 from inorder.schemas import InorderError, Settings
@@ -33,22 +33,18 @@ def backlogs(settings: Settings, timeout: float | None = None) -> Iterator[int]:
         topics = Topics(Cluster(settings))
         sources = {n: topics.find(s.source_topic(settings.namespace)) for n, s in streams.items()}
         goals = {name: topics.ends(source) for name, source in sources.items()}
-        left = {name: sum(ends.values()) for name, ends in goals.items()}
-        reached: dict[tuple[str, int], int] = {}
+        applied = db.transact(lambda: _applied(db, sources))
+        for name, stream in streams.items():  # applied offsets may have been used again
+            for problem in truncation_problems(topics, stream, sources[name], applied[name]):
+                raise InorderError(problem)
         while True:
-            with suppress(UnreachableError), db.transaction():
-                reached = {
-                    (name, partition): at
-                    for name, topic_id, partition, at in db.run("all_positions")
-                    if name in sources and same_topic(topic_id, sources[name].id)
-                }
-                left = {
-                    name: sum(max(0, end - reached.get((name, p), 0)) for p, end in ends.items())
-                    for name, ends in goals.items()
-                }
-            if not any(left.values()):
-                break
+            left = {
+                name: sum(max(0, end - applied[name].get(p, 0)) for p, end in ends.items())
+                for name, ends in goals.items()
+            }
             yield sum(left.values())
+            if not any(left.values()):
+                return
             if time.monotonic() >= deadline:
                 names = ", ".join(sorted(name for name, records in left.items() if records))
                 raise InorderError(
@@ -56,9 +52,14 @@ def backlogs(settings: Settings, timeout: float | None = None) -> Iterator[int]:
                     "applied; check that a processor and a sink run, or see `inorder status`."
                 )
             time.sleep(POLL_S)
-    for name, ends in goals.items():  # an offset that was applied may since have been used again
-        if any(ends.values()) or any(reached.get((name, p)) for p in ends):
-            applied = {p: reached.get((name, p), 0) for p in ends}
-            for problem in truncation_problems(topics, streams[name], sources[name], applied):
-                raise InorderError(problem)
-    yield 0
+            with suppress(UnreachableError), db.transaction():
+                applied = _applied(db, sources)
+
+
+def _applied(db: Database, sources: Mapping[str, Topic]) -> dict[str, Offsets]:
+    """Each stream's positions in these topics, and not in former ones of the same names."""
+    applied: dict[str, Offsets] = {name: {} for name in sources}
+    for name, topic_id, partition, position in db.run("all_positions"):
+        if name in sources and same_topic(topic_id, sources[name].id):
+            applied[name][partition] = position
+    return applied

@@ -21,10 +21,10 @@ from inorder.schemas import InorderError, Settings
 from inorder.schemas.catalog import load_streams
 from inorder.schemas.errors import UnreachableError
 from inorder.sinks import progress, registry
-from inorder.sinks.intake import Intake
 from inorder.sinks.progress import MovedError
 from inorder.sinks.registry import OutdatedError
 from inorder.sinks.upkeep import Upkeep
+from inorder.sinks.writer import StreamWriter
 
 MAX_BYTES = 12 << 20
 """Of decoded batches in one round of transactions."""
@@ -71,8 +71,8 @@ class Sink:
         require_any(names, self._watchdog.find)
         self._reader = GroupReader(Cluster(settings), sink_group(settings.namespace), _TUNING)
         self._reader.subscribe(names)
-        self._intakes = {
-            name: Intake(stream, db, self._reader, self._watchdog, self._upkeeps[stream.name])
+        self._writers = {
+            name: StreamWriter(stream, db, self._reader, self._watchdog, self._upkeeps[stream.name])
             for name, stream in zip(names, streams, strict=True)
         }
         self._retry_at = dict.fromkeys(names, 0.0)
@@ -110,59 +110,61 @@ class Sink:
                         retry_at[task] = time.monotonic() + max(UPKEEP_RETRY_S, took_s)
 
     def _report(self, problems_of: ProblemsOf) -> None:
-        reports = {name: Report(problems_of(i.stream.name)) for name, i in self._intakes.items()}
+        reports = {name: Report(problems_of(w.stream.name)) for name, w in self._writers.items()}
         self._reader.annotate({name: report.encode() for name, report in reports.items()})
 
     def _step(self) -> None:
         if self._generation != self._reader.generation:
             self._generation, self._reading = self._reader.generation, set()
-            for intake in self._intakes.values():
-                intake.reset()
-        busy = [intake for intake in self._intakes.values() if intake.has_work]
-        for intake in sorted(busy, key=lambda intake: self._retry_at[intake.name]):
-            if time.monotonic() >= self._retry_at[intake.name] and not self._take_turn(intake):
+            for writer in self._writers.values():
+                writer.reset()
+        busy = [writer for writer in self._writers.values() if writer.has_work]
+        for writer in sorted(busy, key=lambda writer: self._retry_at[writer.name]):
+            if time.monotonic() >= self._retry_at[writer.name] and not self._take_turn(writer):
                 break  # a failure may have taken long, and Kafka must be polled
         if time.monotonic() >= self._confirm_at:
             self._confirm()
         self._read_on()
         waits = (
-            self._retry_at[n] - time.monotonic() for n, i in self._intakes.items() if i.has_work
+            self._retry_at[n] - time.monotonic() for n, w in self._writers.items() if w.has_work
         )
         self._receive(max(0, min([IDLE_S, *waits])))
 
-    def _take_turn(self, intake: Intake) -> bool:
-        began, name = time.monotonic(), intake.stream.name
+    def _take_turn(self, writer: StreamWriter) -> bool:
+        began, name = time.monotonic(), writer.stream.name
         starting, applying = Task(name, "finding its offsets"), Task(name, "applying batches")
-        task = applying if intake.topic else starting
+        task, step = (applying, writer.apply) if writer.topic else (starting, writer.start)
         try:
-            while intake.has_work and time.monotonic() < began + TURN_S:
+            while writer.has_work and time.monotonic() < began + TURN_S:
                 with self._health.attempt(task):
-                    intake.apply() if intake.topic else intake.start()
+                    step()
         except MovedError as moved:
             log.debug("Starting again from the stored offsets: %s", moved)
             self._health.resolve(task)
-            intake.reset()
+            writer.reset()
         except FAILURES as error:
-            self._set_back(intake, task, error, time.monotonic() - began)
+            self._set_back(writer, task, error, time.monotonic() - began)
             return False
-        if not intake.offsets:
+        if not writer.offsets:
             self._health.resolve(applying)
-        self._set_outdated(self._outdated - {intake.name})
+        self._set_outdated(self._outdated - {writer.name})
         return True
 
-    def _set_back(self, intake: Intake, task: Task, error: BaseException, took_s: float) -> None:
+    def _set_back(
+        self, writer: StreamWriter, task: Task, error: BaseException, took_s: float
+    ) -> None:
         if isinstance(error, OutdatedError):
-            if self._outdated | {intake.name} == self._intakes.keys():
+            if self._outdated | {writer.name} == self._writers.keys():
                 raise error
-            self._set_outdated(self._outdated | {intake.name})  # leaves it to newer sinks
-            intake.reset()
-        elif sum(each.size for each in self._intakes.values()) > MAX_HELD_BYTES:
-            intake.reset()
+            self._set_outdated(self._outdated | {writer.name})  # leaves it to newer sinks
+            writer.reset()
+        elif sum(each.size for each in self._writers.values()) > MAX_HELD_BYTES:
+            writer.reset()
         failing_s = self._fail(self._db, task, error, took_s)
         pause = min(failing_s / 4 + (0 if isinstance(error, ClashError) else 0.25), LONGEST_PAUSE_S)
         if failing_s > CLASHING_S and not isinstance(error, UnreachableError):
             pause = max(pause, 2 * took_s)  # leaves most of the time to the other streams
-        self._retry_at[intake.name] = time.monotonic() + pause * random.uniform(0.5, 1)
+        self._retry_at[writer.name] = time.monotonic() + pause * random.uniform(0.5, 1)
 
     def _fail(self, db: Database, task: Task, error: BaseException, took_s: float) -> float:
         """Report a failure, and who was in the way. Returns how long the task has been failing."""
@@ -176,7 +178,7 @@ class Sink:
     def _set_outdated(self, names: set[str]) -> None:
         if names != self._outdated:
             self._outdated = names
-            self._reader.subscribe([name for name in self._intakes if name not in names])
+            self._reader.subscribe([name for name in self._writers if name not in names])
 
     def _confirm(self) -> None:
         """A restore, or a topic's deletion, must be noticed even if no further batch arrives."""
@@ -189,16 +191,16 @@ class Sink:
         except InorderError as error:
             self._fail(self._db, _CONFIRMING, error, 0)
         else:
-            for intake in self._intakes.values():
-                name, offsets = intake.stream.name, intake.offsets
+            for writer in self._writers.values():
+                name, offsets = writer.stream.name, writer.offsets
                 has_moved = any(stored.get((name, p)) != at for p, at in offsets.items())
-                if has_moved or (intake.topic and self._watchdog.is_replaced(intake.topic)):
-                    intake.reset()
+                if has_moved or (writer.topic and self._watchdog.is_replaced(writer.topic)):
+                    writer.reset()
         self._confirm_at = time.monotonic() + CONFIRM_S
 
     def _read_on(self) -> None:
         """Read the partitions of the streams that have no work left in hand."""
-        wanted = {p: at for i in self._intakes.values() for p, at in i.next_offsets().items()}
+        wanted = {p: at for w in self._writers.values() for p, at in w.next_offsets().items()}
         if wanted.keys() != self._reading:
             self._reader.start_at(wanted)
             if not self._reading and wanted:
@@ -211,8 +213,8 @@ class Sink:
             messages += self._reader.take(8, LINGER_S)
         while messages and self._generation == self._reader.generation:
             for message in messages:
-                intake = self._intakes[message.topic() or ""]
-                size -= intake.size
-                intake.receive(message)
-                size += intake.size
+                writer = self._writers[message.topic() or ""]
+                before = writer.size
+                writer.receive(message)
+                size += max(writer.size - before, len(message))
             messages = self._reader.take(4) if size < MAX_BYTES else []

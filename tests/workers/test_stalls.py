@@ -10,7 +10,7 @@ from inorder.postgres import database, keepalive
 from inorder.postgres.database import Database
 from inorder.processors import watchdog
 from inorder.schemas.errors import UnreachableError
-from inorder.sinks import intake, worker
+from inorder.sinks import worker, writer
 from tests.support import oracle
 from tests.support.events import booking, call
 from tests.support.pipeline import eventually
@@ -105,7 +105,7 @@ def test_a_read_only_database_and_an_old_declaration_are_named(pipeline):
 
 
 def test_transactions_shrink_until_they_fit_even_within_one_batch(pipeline, monkeypatch):
-    monkeypatch.setattr(intake, "TRANSACTION_S", 1e-6)  # so that they never grow again
+    monkeypatch.setattr(writer, "TRANSACTION_S", 1e-6)  # so that they never grow again
     pipeline.query(trigger("(SELECT count(*) FROM added) > 150", "query_canceled"))
     events = [booking(n / 100_000, n % 50) for n in range(500)]
     pipeline.publish("reservations", [*events, b"bad", events[0]], partition=0)

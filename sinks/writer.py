@@ -34,7 +34,7 @@ WARN_S = 30
 log = logging.getLogger("inorder.sink")
 
 
-class Intake:
+class StreamWriter:
     def __init__(
         self,
         stream: Stream[Any],
@@ -185,6 +185,8 @@ class Intake:
             )
         except ClashError:
             self._careful_until = time.monotonic() + CAREFUL_S
+            if optimistic:  # most likely a duplicate
+                return self._deliver(deliveries)
             raise
         if (outcome.repeated or outcome.reread) and not optimistic:
             self._careful_until = time.monotonic() + CAREFUL_S
