@@ -4,4 +4,5 @@ SET LOCAL enable_hashjoin = on;
 SET LOCAL enable_mergejoin = on;
 
 -- name: keys_after
-(SELECT DISTINCT {key} FROM {relation} WHERE ({key}) IS NOT NULL AND {after} ORDER BY {key} LIMIT {most});
+-- A limit that the planner cannot see makes it read the index in order, whatever the statistics say.
+(SELECT DISTINCT {key} FROM {relation} WHERE ({key}) IS NOT NULL AND {after} ORDER BY {key} LIMIT (SELECT {most}));

@@ -21,9 +21,7 @@ from inorder.schemas import (
     Timeout,
     Totals,
 )
-from inorder.schemas.bundled import friend_calls, reservations, user_activity
-
-__all__ = ["friend_calls", "reservations", "user_activity"]
+from inorder.schemas.bundled import friend_calls, reservations, user_activity  # noqa: F401
 
 LAPSE = timedelta(seconds=90)
 
