@@ -57,12 +57,14 @@ def forget(
     """Erase events from history and dead letters, and recompute the tables without them."""
     from inorder.broker.clients import Cluster
     from inorder.broker.topics import Topics
-    from inorder.operations.forget import forget
+    from inorder.operations.forget import check_values, forget
+    from inorder.operations.mentions import spelling
     from inorder.postgres.database import Database
     from inorder.schemas.columns import KEY_KINDS, suggest
 
     streams = chosen_streams(settings, stream)
-    fields = {name: None for s in streams for name, c in s.columns.items() if c.kind in KEY_KINDS}
+    columns = [(s, c) for s in streams for c in s.columns.values() if c.kind in KEY_KINDS]
+    fields = {column.name: None for _, column in columns}
     wanted = {"event_id": [*ids, *filter(None, map(str.strip, event_ids or ()))]}
     for field, equals, value in (key.partition("=") for key in keys):
         if not equals or field not in fields:
@@ -72,13 +74,15 @@ def forget(
         wanted.setdefault(field, []).append(value)
     if not any(wanted.values()):
         raise click.UsageError("Say what to forget, with --key, --event-id or --event-ids.")
+    for field, values in wanted.items():
+        check_values([column for _, column in columns if column.name == field], values)
     topics = Topics(Cluster(settings))
     with Database(settings) as db:
-        for each in streams:
-            for field, values in wanted.items():
-                if values and field in each.columns and each.columns[field].kind in KEY_KINDS:
-                    gone = forget(db, each, each.columns[field], values, topics)
-                    click.echo(
-                        f"{each.name}: forgot {gone.events:,} events and {gone.dead_letters:,} "
-                        f"dead letters by {field}."
-                    )
+        for each, column in columns:
+            given = wanted.get(column.name, ())
+            if fitting := [value for value in given if spelling(column, value) is not None]:
+                gone = forget(db, each, column, fitting, topics)
+                click.echo(
+                    f"{each.name}: forgot {gone.events:,} events and {gone.dead_letters:,} "
+                    f"dead letters by {column.name}."
+                )

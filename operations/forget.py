@@ -5,13 +5,12 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from psycopg import DataError
 from psycopg.types.json import Jsonb
 
 from inorder.broker.readers import read_ranges
 from inorder.broker.topics import MissingTopicError, Topics, same_topic
 from inorder.operations import dead_letters
-from inorder.operations.mentions import Mentions
+from inorder.operations.mentions import Mentions, spelling
 from inorder.operations.prune import finish_prune, is_half_pruned
 from inorder.postgres.database import Database
 from inorder.postgres.statements import quote
@@ -56,9 +55,11 @@ def forget(
     Those IDs are refused for ever, and so is any such record that Kafka holds by now or, without
     `topics`, that is applied. Later ones are taken as usual. If interrupted, run it again.
     """
+    check_values([column], values)
+    spelled = sorted({text for value in values if (text := spelling(column, value)) is not None})
     with db.transaction():
         registry.check(db, stream)
-        spelled, former_names = _spelled(db, column, values), db.value("former_names", stream.name)
+        former_names = db.value("former_names", stream.name)
         extent = extent_of(db, stream, topics)
     unframer = unframer_for(stream, topics.cluster.settings) if topics else None
     mentions = Mentions(stream, column, spelled, former_names, unframer)
@@ -97,6 +98,14 @@ def forget(
     return forgotten
 
 
+def check_values(columns: Sequence[Column], values: Sequence[str]) -> None:
+    """Each value must fit one of the columns, which are those of one field in several streams."""
+    for value in values:
+        if all(spelling(column, value) is None for column in columns):
+            kinds = " or ".join(sorted({column.kind for column in columns}))
+            raise InorderError(f"{columns[0].name} is {kinds}, which {value!r:.100} is not.")
+
+
 def extent_of(db: Database, stream: Stream[Any], topics: Topics | None) -> Extent:
     """In the caller's transaction."""
     positions = progress.positions(db, stream.name)
@@ -119,14 +128,6 @@ def extent_of(db: Database, stream: Stream[Any], topics: Topics | None) -> Exten
             ends |= {f"{topic_id}:{p}": offsets.stop for p, offsets in unapplied.items()}
             return Extent(ends, topic_id, unapplied)
     return Extent(ends)
-
-
-def _spelled(db: Database, column: Column, values: Sequence[str]) -> list[str]:
-    try:
-        return [value for (value,) in db.run("spelled_values", list(values), kind=column.kind)]
-    except DataError as error:
-        problem = error.diag.message_primary or error
-        raise InorderError(f"{column.name} is {column.kind}: {problem}.") from None
 
 
 def _on_their_way(

@@ -29,6 +29,20 @@ _WORDS = (
 _UNREADABLE = ValueError, LookupError, TypeError, ArithmeticError, RecursionError, InvalidEventError
 
 
+def spelling(column: Column, value: Any) -> str | None:
+    """A value as PostgreSQL would spell it in this column. None if the column cannot hold it."""
+    if isinstance(value, bool) or not isinstance(value, str | int | float | Decimal):
+        return None
+    with suppress(*_UNREADABLE):
+        if column.kind is Kind.UUID:
+            return str(UUID(str(value).strip()))
+        if column.kind is not Kind.INTEGER:
+            return None if b"\0" in str(value).encode() else str(value)
+        if -(2**63) <= (number := Decimal(str(value))) < 2**63 and number == int(number):
+            return str(int(number))
+    return None
+
+
 class Mentions:
     """Each record is read once and its candidates are looked up, however many values there are."""
 
@@ -40,7 +54,7 @@ class Mentions:
         former_names: Mapping[str, str],
         unframer: Unframer | None,
     ) -> None:
-        """`values` are spelled as PostgreSQL spells them."""
+        """`values` are as `spelling` gives them."""
         self._stream, self._column, self._unframer = stream, column, unframer
         self._values, self._former = set(values), former_names
         self._fields = stream.id_fields if column.name == "event_id" else (column.name,)
@@ -73,15 +87,7 @@ class Mentions:
         return any(self._is_one(word) for word in words if not word.isdigit())
 
     def _is_one(self, value: Any) -> bool:
-        if not isinstance(value, str | int | float | Decimal) or isinstance(value, bool):
-            return False
-        with suppress(*_UNREADABLE):
-            if self._column.kind is Kind.UUID:
-                value = UUID(str(value).strip())
-            elif self._column.kind is Kind.INTEGER:
-                number = Decimal(str(value))
-                value = int(number) if number.adjusted() < 20 and number == int(number) else number
-        return str(value) in self._values
+        return spelling(self._column, value) in self._values
 
     def _parsed(self, data: bytes | None, headers: Headers, part: str) -> Any:
         if data and self._unframer:

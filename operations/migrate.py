@@ -1,5 +1,7 @@
 """Brings topics and tables in line with the declarations: all of them, or none."""
 
+import itertools
+import logging
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from typing import Any
@@ -29,6 +31,10 @@ from inorder.sinks.engines.contract import Engine
 
 PARTITIONS = 8
 OLDEST_POSTGRESQL = 15
+WARN_EVERY = 5
+"""Tries, each of which has waited 2 s for a lock."""
+
+log = logging.getLogger("inorder.migrate")
 
 
 class _UndoError(Exception):
@@ -86,7 +92,12 @@ def migrate_database(
     Once the plans are accepted, `prepare` is called for each stream, and told whether it is new.
     """
 
+    tries = itertools.count()
+
     def work() -> None:
+        if next(tries) % WARN_EVERY == 1:
+            others = ", ".join(name for (name,) in db.run("sessions_in_the_way", db.namespace))
+            log.warning("migrate waits for %s to end its transaction.", others or "another session")
         _run_migrations(db, pipeline)
         streams = {
             name: KnownStream._make([*rest, catalog.types_in(db, history_name(name))])

@@ -4,6 +4,16 @@ SELECT true FROM pg_namespace WHERE nspname = $1;
 -- name: server_facts
 SELECT current_setting('server_version_num')::integer, current_setting('server_encoding');
 
+-- name: sessions_in_the_way
+SELECT format('pid %s (%s)', pid, coalesce(nullif(application_name, ''), usename))
+FROM pg_stat_activity
+WHERE pid <> pg_backend_pid() AND coalesce(xact_start < now() - interval '2 seconds', true) AND pid IN (
+    SELECT pid FROM pg_locks JOIN pg_class ON pg_class.oid = relation
+    WHERE datname = current_database() AND relnamespace = to_regnamespace(quote_ident($1))
+)
+ORDER BY xact_start
+LIMIT 3;
+
 -- name: create_migrations
 CREATE TABLE IF NOT EXISTS _migrations (
     number integer PRIMARY KEY,

@@ -71,11 +71,11 @@ def reshape(
     grants = _clear_the_way(db, known, dropped, installed)
     for stream, plan in streams:
         histories.alter(db, stream, plan.fields)
+        for table in stream.reached if plan.fields.erased else ():
+            gone = [name for name in plan.fields.erased if name not in (table.columns or ())]
+            db.run("erase_in_changes", table.name, gone)
     for engine in installed:
-        erased = (
-            name for s, p in streams if s.name in engine.table.streams for name in p.fields.erased
-        )
-        _rename_columns(db, engine, renamed_fields(engine), list(erased))
+        _rename_columns(db, engine, renamed_fields(engine))
     changed = {stream.name for stream, _ in streams}
     for engine in engines:
         if engine.name in built and not engine.table.inputs:
@@ -153,9 +153,7 @@ def _rename(db: Database, table: KnownTable, former: str, name: str) -> KnownTab
     return table._replace(relations=relations)
 
 
-def _rename_columns(
-    db: Database, engine: Engine[Any], fields: Names, erased: Sequence[str]
-) -> None:
+def _rename_columns(db: Database, engine: Engine[Any], fields: Names) -> None:
     """Those that go by a field's name follow it, in the table's changes too."""
     for relation in engine.relations() if fields else ():
         has = {column.name for column in catalog.columns_in(db, relation.name)}
@@ -166,8 +164,6 @@ def _rename_columns(
                 catalog.rename_column(db, relation.name, former, name)
                 if relation.name == engine.name:
                     db.run("rename_in_changes", engine.name, former, name)
-    if gone := [name for name in erased if name not in engine.columns]:
-        db.run("erase_in_changes", engine.name, gone)
 
 
 def _clear_the_way(

@@ -70,9 +70,6 @@ DELETE FROM _notices
 WHERE stream = ANY($1)
     AND EXISTS (SELECT FROM unnest($2::text[]) AS value WHERE strpos(subject || message, value) > 0);
 
--- name: spelled_values
-SELECT DISTINCT value::{kind}::text FROM unnest($1::text[]) AS value;
-
 -- name: views_of_history
 SELECT DISTINCT ev_class::regclass::text
 FROM pg_depend JOIN pg_rewrite ON classid = 'pg_rewrite'::regclass AND pg_rewrite.oid = objid

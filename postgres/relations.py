@@ -78,16 +78,22 @@ class StoredTable:
             c for c in self.columns if present.get(c.name) != type_name(c) and c not in widened
         ]
         keeps_key = self._keeps_key(db, altered)
-        if not keeps_key:
+        # Matching whole rows is slow, but a foreign key must not see those go that stay.
+        by_rows = not self.primary and db.value("is_referenced", self.name)
+        if not (keeps_key or by_rows):
             db.execute(f"DELETE FROM {name}")  # TRUNCATE would look empty to older snapshots
             _alter(db, name, [f"DROP CONSTRAINT IF EXISTS {quote(f'_{self.name}_pkey')}"])
-            if db.value("index_columns", self.name, f"_{self.name}_key"):
-                db.execute(f"DROP INDEX {quote(f'_{self.name}_key')}")
+        unique = db.value("index_columns", self.name, f"_{self.name}_key")
+        if unique and not (keeps_key or (by_rows and unique == list(self.unique or ()))):
+            db.execute(f"DROP INDEX {quote(f'_{self.name}_key')}")
         strict = self._never_null(db, staged)
         self._reshape(db, list(present), altered, strict)
         if keeps_key:
             db.run("delete_others", table=name, given=staged, same_key=self._same_key)
             db.execute(self.merge(f"{staged} AS given"))
+        elif by_rows:
+            for step in ("delete_other_rows", "insert_other_rows"):
+                db.run(step, table=name, staged=staged, columns=listed(self.columns))
         else:
             columns = listed(self.columns)
             db.execute(f"INSERT INTO {name} ({columns}) SELECT {columns} FROM {staged}")

@@ -27,3 +27,27 @@ ALTER TABLE _tables
 UPDATE _tables SET is_pruned = true
 FROM _streams
 WHERE stream = streams[1] AND horizon IS NOT NULL AND _tables.description ->> 'over' IS NULL;
+
+-- A refused migration could leave an integer column behind, in which floats were then stored bit for bit.
+DO $$
+DECLARE
+    damaged record;
+BEGIN
+    FOR damaged IN
+        SELECT attrelid::regclass AS history, attname AS field FROM _streams, pg_attribute
+        WHERE attrelid = to_regclass(quote_ident(replace(stream, '-', '_') || '_history'))
+            AND atttypid = 'bigint'::regtype
+            AND description -> 'columns' -> attname::text ->> 'kind' = 'double precision'
+    LOOP
+        EXECUTE format(
+            'ALTER TABLE %1$s ALTER %2$I TYPE double precision USING CASE '
+            'WHEN %2$I >> 52 IN (0, -1, -2048) THEN CASE WHEN %2$I >> 52 = -2048 THEN 0 ELSE %2$I END '
+            'ELSE sign(%2$I) * (1 + (%2$I & 4503599627370495) / 2::float8 ^ 52) '
+            '* 2::float8 ^ ((%2$I >> 52 & 2047) - 1023) END',
+            damaged.history, damaged.field
+        );
+    END LOOP;
+EXCEPTION WHEN feature_not_supported THEN
+    NULL;  -- a view reads the column, and `migrate` will name both
+END
+$$;

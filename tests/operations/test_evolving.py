@@ -15,14 +15,31 @@ from inorder.operations.forget import forget
 from inorder.operations.prune import prune
 from inorder.processors.decode import Decoder
 from inorder.processors.records import Records
-from inorder.schemas import Count, Event, InorderError, Latest, Max, State, Stream, Sum, Totals, Was
+from inorder.schemas import (
+    Count,
+    Distinct,
+    Event,
+    InorderError,
+    Latest,
+    Max,
+    Percentile,
+    Query,
+    Sessions,
+    State,
+    Stream,
+    Sum,
+    Table,
+    Totals,
+    View,
+    Was,
+)
 from inorder.sinks.changes import follow
-from inorder.sinks.registry import OutdatedError
+from inorder.sinks.registry import OutdatedError, migrations
 from inorder.sinks.rereading import _conformed
 from tests.operations.kit import mentions, rows, stream_of
 from tests.support.direct import write_all
 from tests.support.events import START, event
-from tests.support.pipeline import as_record
+from tests.support.pipeline import as_record, eventually
 
 FIELDS = {"order_no": int, "kind": str, "cents": int}
 MOVES = {"new": {"placed": "open"}, "open": {"paid": "paid"}}
@@ -119,6 +136,51 @@ def test_a_key_and_an_amount_are_widened_with_what_pruning_left(direct):
     assert direct.differences() == []
 
 
+def with_sql(field, kind, suffix=""):
+    def named(name, declaration):
+        return {name + suffix: replace(declaration, was=name if suffix else None)}
+
+    spread = {"n": Distinct(field), "median": Percentile(field, 0.5), "sum": Sum(f"{field} * 2")}
+    tables = named("last", Latest(keep=field))
+    tables |= named("spread", Totals(by="kind", where=f"{field} > 0", columns=spread))
+    tables |= named(
+        "visits",
+        Totals(by="kind", window=Sessions(timedelta(seconds=30)), columns={"top": Max(field)}),
+    )
+    tables |= named("all", Totals(columns={"sum": Sum(field)}, strategy="materialized"))
+    tables |= named(
+        "copy", Query(per={f"last{suffix}": "order_no"}, sql=f"SELECT {field} FROM last{suffix}")
+    )
+    ((name, view),) = named(
+        "best", View(f"SELECT max({field}) AS {field} FROM copy{suffix}")
+    ).items()
+    fields = FIELDS | {"cents": None} | {field: kind}
+    return stream_of(fields, tables, key="order_no"), Table(name, view)
+
+
+def test_tables_of_sql_are_renamed_and_widened_after_a_prune(make_direct):
+    direct = make_direct(*(old := with_sql("cents", int)))
+    direct.apply(old[0], [order(0, 1, cents=1), order(1, 2, cents=2), order(10, 3, cents=2)])
+    assert prune(direct.db, direct.streams["orders"], CUT).events == 2
+    direct.query(
+        "CREATE VIEW mine AS TABLE best; CREATE UNIQUE INDEX ON copy (order_no);"
+        "CREATE TABLE notes (n bigint REFERENCES copy (order_no) ON DELETE CASCADE);"
+        "INSERT INTO notes VALUES (1)"
+    )
+    direct.declare(*with_sql("amount", Annotated[int, Was("cents")], "2"))
+    assert rows(direct, "TABLE mine") == [(2,)]
+    direct.query("DROP VIEW mine")
+    direct.declare(*(new := with_sql("amount", Annotated[Decimal, Was("cents")], "2")))
+    direct.apply(new[0], [order(11, 4, cents="2.5"), order(12, 5, cents="1.0")])
+    found = (
+        "SELECT n, median, spread2.sum, top, all2.sum, amount FROM spread2, visits2, all2, best2"
+    )
+    with direct.connect() as connection:
+        assert connection.execute(found).fetchall() == [(3, 2, 17, 2.5, 8.5, 2.5)]
+    assert rows(direct, "TABLE notes") == [(1,)]
+    assert direct.differences() == []
+
+
 def test_a_maximum_of_numbers_is_not_taken_for_one_of_text(make_direct):
     tables = {"top": Totals(columns={"top": Max("cents")})}
     direct = make_direct(stream := stream_of(FIELDS, tables))
@@ -139,8 +201,9 @@ def test_an_old_batch_whose_records_are_gone_takes_the_new_shape():
 
 
 def test_a_rollback_keeps_a_removed_field_until_its_loss_is_accepted(direct):
-    by_coupon = {"coupons": Totals(by="coupon", columns={"n": Count()})}
-    new, counts = orders({"coupon": (str | None, "none")}, by_coupon), "TABLE coupons ORDER BY 1"
+    tables = {"coupons": Totals(by="coupon", columns={"n": Count()})}
+    tables["orders"] = replace(STATE, keep=["cents", "coupon"])
+    new, counts = orders({"coupon": (str | None, "none")}, tables), "TABLE coupons ORDER BY 1"
     direct.declare(new)
     direct.apply(new, [order(20, 3, coupon="secret"), order(21, 4, coupon=None)])
     direct.declare(old := orders())
@@ -237,6 +300,15 @@ def test_sinks_go_on_while_a_dry_run_fills_its_tables(direct, monkeypatch):
     assert direct.query("TABLE anomalies") == []
 
 
+def test_migrate_names_the_reader_that_it_waits_for(direct, caplog):
+    with ThreadPoolExecutor() as threads, direct.connect(application_name="report") as reader:
+        reader.execute("TABLE orders_history")
+        migrating = threads.submit(direct.declare, orders(COUPON))
+        eventually(lambda: "(report) to end its transaction" in caplog.text)
+        reader.commit()
+        migrating.result()
+
+
 def test_a_column_of_another_type_is_named_and_migrate_mends_it(direct):
     direct.query(
         "ALTER TABLE orders_history ALTER cents TYPE float8; ALTER TABLE orders DROP cents;"
@@ -249,6 +321,16 @@ def test_a_column_of_another_type_is_named_and_migrate_mends_it(direct):
     write_all(direct.settings, orders(), [[order(20, 3)]])
     assert rows(direct, "SELECT cents FROM orders ORDER BY order_no") == [(5,), (7,), (5,)]
     assert direct.differences() == []
+
+
+def test_floats_that_a_leftover_column_took_for_integers_are_read_back(make_direct):
+    direct = make_direct(stream := stream_of({"weight": float}, {}))
+    weights = [-0.1, 0, 1.5, 19.9, 1e300]
+    direct.apply(stream, [event(weight=weight) for weight in weights])
+    bits = "('x' || encode(float8send(weight), 'hex'))::bit(64)::bigint"
+    direct.query(f"ALTER TABLE orders_history ALTER weight TYPE bigint USING {bits}")
+    direct.query("DO" + migrations()[5].partition("\nDO")[2])
+    assert direct.value("SELECT array_agg(weight ORDER BY weight) FROM orders_history") == weights
 
 
 def test_keys_indexes_and_replica_identities(direct):

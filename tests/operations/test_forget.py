@@ -100,7 +100,7 @@ def test_an_interrupted_prune_is_finished_by_whatever_comes_next(make_direct, mo
         assert prune(direct.db, ORDERS, START).events == 2
     assert forget_ann(direct).events == 1
     assert mentions(direct, ANN) == mentions(direct, "secret") == direct.differences() == []
-    assert rows(direct, "SELECT user IS NULL, n FROM by_user") == [(False, 2)]
+    assert rows(direct, "TABLE by_user") == [(UUID(BOB), 2)]
     assert rows(direct, "SELECT text FROM threads") == [("old",)]
 
 
@@ -115,6 +115,23 @@ def test_an_interrupted_forget_erases_nothing_until_it_is_run_again(make_direct,
     assert forget_ann(direct).events == 1
     write_all(direct.settings, ORDERS, [theirs])
     assert mentions(direct, "secret") == []
+
+
+def test_a_value_is_forgotten_in_every_stream_whose_field_can_hold_it(make_direct, tmp_path):
+    (path := tmp_path / "two.py").write_text(
+        "from inorder.schemas import *\n"
+        "class Numbered(Event):\n    user: int\n"
+        "class Named(Event):\n    user: str\n"
+        "a, b = Stream('a', Numbered), Stream('b', Named)"
+    )
+    first, second = load_streams(str(path)).values()
+    direct = make_direct(first, second)
+    direct.apply(first, [event(user=7), event(user=8)])
+    direct.apply(second, [event(user="ann"), event(user="7")])
+    assert direct.cli("forget", "--streams", path, "--key", "user=ann", "--key", "user=07").stdout
+    assert rows(direct, 'SELECT a."user", b."user" AS b FROM a_history a, b_history b') == [
+        (8, "7")
+    ]
 
 
 DECLARATION = """
