@@ -5,6 +5,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+import polars as pl
 from psycopg.types.json import Jsonb
 
 from inorder.broker.readers import read_ranges
@@ -14,13 +15,13 @@ from inorder.operations.mentions import Mentions, spelling
 from inorder.operations.prune import finish_prune, is_half_pruned
 from inorder.postgres.database import Database
 from inorder.postgres.statements import quote
-from inorder.postgres.transfer import read
+from inorder.postgres.transfer import read_chunks
 from inorder.processors.formats import unframer_for
 from inorder.processors.letters import restored_headers
 from inorder.processors.records import Records
 from inorder.schemas import InorderError, Stream
 from inorder.schemas.columns import Column
-from inorder.schemas.frames import OFFSET, PARTITION, history_columns
+from inorder.schemas.frames import OFFSET, PARTITION, history_columns, names, no_events
 from inorder.sinks import progress, registry, samples
 from inorder.sinks.engines.contract import FrameChange, Subject, Transaction, propagate
 from inorder.sinks.tables import engines_of
@@ -85,8 +86,9 @@ def forget(
         db.run("dismiss_dead_letters", letters)
         db.run("erase_notices", list(stream.pipeline.joined[stream.name]), spelled)
         samples.erase(db, stream)
-        erased = read(db, history_columns(stream), "TABLE _erased")
-        changes = {stream.history: FrameChange(erased.clear(), erased)}
+        none = no_events(stream)[names(columns := history_columns(stream))]
+        erased = pl.concat([none, *read_chunks(db, columns, "TABLE _erased")])
+        changes = {stream.history: FrameChange(none, erased)}
         subject = Subject(stream.history, column, spelled)
         propagate(Transaction(db), engines_of(db, stream), changes, subject)
         return Forgotten(erased.height, len(letters))
