@@ -13,6 +13,7 @@ const BAR = 2 ** (1 / BARS_PER_DOUBLING); // from a bar's start to its end
 export function showArrivals(panel, { events, fields, applied }, follow) {
   if (!events.length) return panel.empty("No events yet. Try `inorder publish`.");
   const [low, high] = usualRange(events.map(([, happened]) => happened));
+  const margin = Math.max(high - low, 1000) / 30; // a point on the edge could not be clicked
   const isOutside = (time) => time < low || time > high;
   const traces = Object.entries(TONES).map(([outcome, tone]) => {
     const own = events.filter((event) => event[3] === outcome);
@@ -41,7 +42,7 @@ export function showArrivals(panel, { events, fields, applied }, follow) {
   draw(
     panel,
     traces,
-    { xaxis: timeAxis({ title: title("arrived") }), yaxis: timeAxis({ title: title("happened"), range: [local(low), local(high)] }) },
+    { xaxis: timeAxis({ title: title("arrived") }), yaxis: timeAxis({ title: title("happened"), range: [local(low - margin), local(high + margin)] }) },
     legend(Object.entries(TONES).map(([outcome, tone]) => [tone, MEANINGS[outcome]])),
     note(
       events.length < applied ? `${count(events.length)} of the latest ${count(applied)} events, repairs first.` : `The latest ${plural(applied, "event")}.`,
@@ -56,9 +57,10 @@ export function showArrivals(panel, { events, fields, applied }, follow) {
 /** So that events from last week do not flatten the rest. */
 function usualRange(times) {
   times.sort((a, b) => a - b);
-  const [early, recent] = [0.25, 0.75].map((share) => times[Math.round(share * (times.length - 1))]);
-  const room = Math.max(recent - early, 1000);
-  return [Math.max(times[0], early - 2 * room) - room / 20, Math.min(times.at(-1), recent + 2 * room) + room / 20];
+  const quarter = Math.floor(times.length / 4);
+  const [early, recent] = [times[quarter], times.at(-1 - quarter)];
+  const room = 2 * Math.max(recent - early, 1000);
+  return [Math.max(times[0], early - room), Math.min(times.at(-1), recent + room)];
 }
 
 export function showLateness(panel, { buckets, advice }, status, period) {
