@@ -18,7 +18,7 @@ from inorder.operations.plan import KnownStream, KnownTable, Plan, make_plans
 from inorder.operations.reshaping import reshape
 from inorder.postgres import catalog
 from inorder.postgres.database import Database
-from inorder.postgres.errors import message_of
+from inorder.postgres.errors import ClashError, message_of
 from inorder.postgres.relations import StoredTable
 from inorder.postgres.statements import quote
 from inorder.schemas import InorderError, Settings, Stream
@@ -99,11 +99,7 @@ def migrate_database(
             others = ", ".join(name for (name,) in db.run("sessions_in_the_way", db.namespace))
             log.warning("migrate waits for %s to end its transaction.", others or "another session")
         _run_migrations(db, pipeline)
-        streams = {
-            name: KnownStream._make([*rest, catalog.types_in(db, history_name(name))])
-            for name, *rest in db.run("declared_streams")
-        }
-        tables = {name: KnownTable(*rest) for name, *rest in db.run("declared_tables")}
+        streams, tables = _known(db)
         every = engines(db, pipeline, pipeline.in_order)
         damaged = [engine.name for engine in every if _is_damaged(db, engine)]
         plans = make_plans(pipeline, every, streams, tables, damaged, accept_loss)
@@ -113,6 +109,10 @@ def migrate_database(
         for name, stream in pipeline.items():
             prepare(stream, name not in streams)
         if plans := [plan for plan in plans if plan.steps]:
+            if not dry_run:
+                registry.redeclare(db, [plan.stream for plan in plans])
+                if _known(db) != (streams, tables):
+                    raise ClashError("A prune or a feed's first change has overtaken the plan.")
             try:
                 reshape(db, pipeline, every, tables, plans, dry_run=dry_run)
             except IntegrityError as error:  # no other writer is in the way, so it would recur
@@ -125,6 +125,14 @@ def migrate_database(
 
     with suppress(_UndoError):
         db.transact(work)
+
+
+def _known(db: Database) -> tuple[dict[str, KnownStream], dict[str, KnownTable]]:
+    streams = {
+        name: KnownStream._make([*rest, catalog.types_in(db, history_name(name))])
+        for name, *rest in db.run("declared_streams")
+    }
+    return streams, {name: KnownTable(*rest) for name, *rest in db.run("declared_tables")}
 
 
 def _is_damaged(db: Database, engine: Engine[Any]) -> bool:

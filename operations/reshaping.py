@@ -34,7 +34,7 @@ def reshape(
     *,
     dry_run: bool,
 ) -> None:
-    """A dry run lets sinks go on until the tables are filled, since its rows need not be exact."""
+    """Writers are paused already, except in a dry run, whose rows need not be exact."""
     streams = [(pipeline[plan.stream], plan) for plan in plans if plan.stream in pipeline]
     built = {name: inheritance for plan in plans for name, inheritance in plan.built.items()}
     formers = {name: former for plan in plans for name, former in plan.renamed.items()}
@@ -49,7 +49,6 @@ def reshape(
     if dry_run:
         db.run("stage_anomalies")
     else:
-        registry.redeclare(db, [plan.stream for plan in plans])
         db.run("drop_anomalies", [*built, *formers.values(), *dropped])
     for stream, plan in streams:
         if plan.is_new:
@@ -63,7 +62,8 @@ def reshape(
         former = formers.get(engine.name, engine.name)
         _backfill(db, pipeline, engine, built[engine.name], former, renamed_fields(engine))
     db.run("search_first", first=quote(db.namespace), then="pg_temp")
-    registry.redeclare(db, [plan.stream for plan in plans])
+    if dry_run:
+        registry.redeclare(db, [plan.stream for plan in plans])
 
     # A table that names no input may read any of the others, so it is set free and put back.
     installed = [engine for engine in engines if engine.name in built or not engine.table.inputs]

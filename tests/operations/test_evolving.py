@@ -13,6 +13,7 @@ from pydantic import create_model
 from inorder.operations import reshaping
 from inorder.operations.forget import forget
 from inorder.operations.prune import prune
+from inorder.postgres.database import Database
 from inorder.processors.decode import Decoder
 from inorder.processors.records import Records
 from inorder.schemas import (
@@ -231,6 +232,15 @@ def test_a_table_is_dropped_unasked_only_if_the_history_can_refill_it(direct):
         direct.declare(orders(tables={"sales": narrower}))
     direct.declare(orders(tables={"open": None}))
     assert direct.value("SELECT to_regclass('open')") is None
+
+
+def test_a_prune_that_overtakes_a_plan_is_noticed(direct):
+    def prune_meanwhile(_):
+        with Database(direct.settings) as db:
+            prune(db, orders(), CUT)
+
+    with pytest.raises(InorderError, match="would lack the events that were pruned"):
+        direct.declare(orders(tables={"n": Totals(columns={"n": Count()})}), review=prune_meanwhile)
 
 
 def test_past_events_get_the_default_of_their_own_type(make_direct):
