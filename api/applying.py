@@ -63,13 +63,7 @@ class Applier:
     def __init__(self, stream: Stream[Any]) -> None:
         self._stream = stream
         self.decoder = Decoder(stream)
-        self.shown = {
-            table: fields
-            for table in stream.reached
-            if table.is_quick_by_key and not table.window
-            if (fields := listings.key_fields(stream, table))
-        }
-        """The tables whose key an event names, and the fields that do."""
+        self.shown = listings.named_by_events(stream)
         self.stored_as: dict[str, str] = {}
         """For a topic's ID, the one under which its records are stored."""
         self._listings: dict[str, listings.Listing] = {}

@@ -125,6 +125,12 @@ def key_fields(stream: Stream[Any], table: BaseTable) -> tuple[str, ...] | None:
     return None
 
 
+def named_by_events(stream: Stream[Any]) -> dict[BaseTable, tuple[str, ...]]:
+    """The tables where an event names a few rows that are quick to read, and by which fields."""
+    quick = (table for table in stream.reached if table.is_quick_by_key and not table.window)
+    return {table: fields for table in quick if (fields := key_fields(stream, table))}
+
+
 def _ids(columns: Columns, streams: list[Stream[Any]]) -> frozenset[str]:
     keys = {name for stream in streams for name in (*stream.id_fields, *stream.key_fields)}
     for table in (table for stream in streams for table in stream.reached):

@@ -70,12 +70,8 @@ def of_key(db: Database, stream: Stream[Any], fields: Key, texts: Key) -> dict[s
     for event in found["events"]:
         values = dict(zip((column.name for column in shown), event["values"], strict=True))
         event |= {"values": values, "status": None, "anomalies": []}
-    for table in stream.reached:
-        if (
-            table.is_quick_by_key
-            and not table.window
-            and listings.key_fields(stream, table) == fields
-        ):
+    for table, named_by in listings.named_by_events(stream).items():
+        if named_by == fields:
             own_key = key.rename(dict(zip(fields, table.key, strict=True)))
             found["tables"].append(
                 _rows(db, stream, table, texts) | _mark(db, stream, table, own_key, found["events"])

@@ -44,6 +44,38 @@ def test_document_follows_the_declared_streams(services, tmp_path):
     assert parameters == {"region", "day", "payments", "total", "limit", "after", "order"}
 
 
+SHAPES = """
+from typing import Literal
+from pydantic import BaseModel
+from inorder.schemas import *
+
+class Opened(Event):
+    kind: Literal["opened"]
+
+class Closed(Event):
+    kind: Literal["closed"]
+
+doors = Stream("doors", Opened | Closed)
+foreign = Stream("foreign", Opened, format=Avro())
+
+class Item(BaseModel):
+    id: int
+
+items = Stream("items", Item, key="id", format=Debezium())
+"""
+
+
+def test_a_union_is_described_and_a_foreign_format_is_refused_with_its_cure(services, tmp_path):
+    (file := tmp_path / "declared.py").write_text(SHAPES)
+    with client_for(fresh_settings(services, streams=str(file))) as api:
+        document = api.get("/openapi.json").json()
+        refusal = api.post("/streams/foreign/events", json={})
+    for model in ("Opened", "Closed"):
+        assert document["components"]["schemas"][f"doors.{model}"]["required"] == ["kind"]
+    assert "/streams/foreign/events" not in document["paths"]
+    assert (refusal.status_code, "own serializer" in refusal.text) == (422, True)
+
+
 @pytest.mark.real_kafka
 def test_schemathesis_finds_no_fault(make_pipeline, tmp_path):
     bundled = "from inorder.schemas.bundled import friend_calls\n"
