@@ -52,7 +52,7 @@ def race(contender: Contender, dataset: Dataset, backlog: Backlog, folder: Path)
     tables = [table for table in dataset.tables if entry.keeps_history or not table.is_history]
     line = FinishLine(tables, entry.schema, backlog.partitions)
     with fresh_start(services.database, entry.schema), ExitStack() as stack:
-        meters = Meters(services, entry.workers, timeout_s=120 + dataset.shape.events / 5_000)
+        meters = Meters(services, entry.workers, timeout_s=120 + dataset.shape.events / 10_000)
         stack.enter_context(running(entry.workers))
         first = meters.await_first_read()
         with line.crossed(services.database, meters) as finish:

@@ -18,7 +18,7 @@ from .workloads.dice import Dice, label
 from .workloads.model import Shape, Table, Topic, Workload, declared
 
 HELD_FOR = timedelta(hours=1)
-POLL_S, APART_S, LEAD_S = 0.02, 2.3, 8
+POLL_S, APART_S, LEAD_S = 0.02, 5.3, 8
 HOLDS = Topic("holds", pl.col("seat"), lambda *_: pl.DataFrame(), {})
 WORKLOAD = Workload("holds", [HOLDS], BUNDLED.oracle, declared("holds"))
 PASSED = "SELECT FROM progress WHERE complete_through >= %s"
