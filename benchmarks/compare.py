@@ -37,8 +37,14 @@ JOBS = {
 @click.option("--events", type=click.IntRange(20_000), help="1M, or 2M of Nexmark, unless given.")
 @click.option("--runs", default=1, type=click.IntRange(1), help="Runs of each contender.")
 @click.option("--once", multiple=True, metavar="NAME", help="Add one run of this contender.")
+@click.option("--timeout", default=600.0, help="Seconds that one run may take.")
 def main(
-    names: Sequence[str], job: str, events: int | None, runs: int, once: Sequence[str]
+    names: Sequence[str],
+    job: str,
+    events: int | None,
+    runs: int,
+    once: Sequence[str],
+    timeout: float,
 ) -> None:
     """Drain one backlog with each of NAMES, and check every row.
 
@@ -58,7 +64,7 @@ def main(
             for name in due[lap % len(due) :] + due[: lap % len(due)]:
                 try:
                     if contender := contenders[name]:
-                        result = race(contender, dataset, backlog, bench.new_folder())
+                        result = race(contender, dataset, backlog, bench.new_folder(), timeout)
                     else:
                         result = limit.load(dataset, bench.services)
                 except InorderError as error:

@@ -44,7 +44,8 @@ CASES = {name: case for group in GROUPS.values() for name, case in group.items()
 @click.argument("names", nargs=-1, type=click.Choice([*GROUPS, *CASES]), metavar="[NAMES]...")
 @click.option("--events", default=Shape.events, type=click.IntRange(20_000), help="In each case.")
 @click.option("--runs", default=1, type=click.IntRange(1), help="Of each case.")
-def main(names: Sequence[str], events: int, runs: int) -> None:
+@click.option("--timeout", default=600.0, help="Seconds that one run may take.")
+def main(names: Sequence[str], events: int, runs: int, timeout: float) -> None:
     """Drain a backlog for each of NAMES, which are cases or the groups tables, formats and shapes.
 
     The bundled job runs first and last, after a run that warms the servers and is not counted.
@@ -58,7 +59,8 @@ def main(names: Sequence[str], events: int, runs: int) -> None:
         inorder = Inorder({"INORDER_SCHEMA_REGISTRY": url, "PYTHONPATH": path})
 
         def bundled() -> Result:
-            describe("bundled", result := race(inorder, usual, yardstick, bench.new_folder()))
+            result = race(inorder, usual, yardstick, bench.new_folder(), timeout)
+            describe("bundled", result)
             return result
 
         bundled()
@@ -67,7 +69,9 @@ def main(names: Sequence[str], events: int, runs: int) -> None:
             try:
                 with published(dataset, bench.services) as backlog:
                     folders = (bench.new_folder() for _ in range(runs))
-                    results[name] = [race(inorder, dataset, backlog, each) for each in folders]
+                    results[name] = [
+                        race(inorder, dataset, backlog, each, timeout) for each in folders
+                    ]
                 describe(name, results[name][-1])
             except InorderError as error:
                 progress(f"{name} failed: {error}")

@@ -46,13 +46,15 @@ class Result:
     views_s: float = 0  # of `seconds`, reading the views
 
 
-def race(contender: Contender, dataset: Dataset, backlog: Backlog, folder: Path) -> Result:
+def race(
+    contender: Contender, dataset: Dataset, backlog: Backlog, folder: Path, timeout_s: float
+) -> Result:
     """Drain the backlog, and leave it as it was. Tables and workers are gone afterwards."""
     entry, services = contender.enter(backlog, folder), backlog.services
     tables = [table for table in dataset.tables if entry.keeps_history or not table.is_history]
     line = FinishLine(tables, entry.schema, backlog.partitions)
     with fresh_start(services.database, entry.schema), ExitStack() as stack:
-        meters = Meters(services, entry.workers, timeout_s=120 + dataset.shape.events / 10_000)
+        meters = Meters(services, entry.workers, timeout_s)
         stack.enter_context(running(entry.workers))
         first = meters.await_first_read()
         with line.crossed(services.database, meters) as finish:
