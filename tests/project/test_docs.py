@@ -86,7 +86,7 @@ def test_the_readme(servers, tmp_path):
         ROOT / "README.md",
         servers,
         tmp_path,
-        f"export INORDER_STREAMS=orders.py\n{UP}",
+        f"export INORDER_STREAMS=wallets.py\n{UP}",
         namespace="readme",
     )
 
