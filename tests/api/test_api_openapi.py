@@ -70,8 +70,8 @@ def test_a_union_is_described_and_a_foreign_format_is_refused_with_its_cure(serv
     with client_for(fresh_settings(services, streams=str(file))) as api:
         document = api.get("/openapi.json").json()
         refusal = api.post("/streams/foreign/events", json={})
-    for model in ("Opened", "Closed"):
-        assert document["components"]["schemas"][f"doors.{model}"]["required"] == ["kind"]
+    members = document["components"]["schemas"]["doors.event"]["anyOf"]
+    assert [member["required"] for member in members] == [["kind"], ["kind"]]
     assert "/streams/foreign/events" not in document["paths"]
     assert (refusal.status_code, "own serializer" in refusal.text) == (422, True)
 

@@ -82,6 +82,7 @@ function windowAxis({ windows, step_ms, zone }, names) {
     tickvals: ticks.map(([start]) => start),
     ticktext: ticks.map(([, name]) => label(...name.split(" "))),
     tickangle: 0,
+    ticklabeloverflow: "allow", // or the newest would have no label
     title: { text: label(`start of window, ${zone}`), standoff: 6, font: { size: 11 } },
   };
 }
