@@ -17,15 +17,13 @@ import faust
 from inorder.broker.clients import Cluster
 from inorder.broker.topics import Topics
 from inorder.monitoring.health import Health
-from inorder.processors.consumer import StreamConsumer
+from inorder.processors.consumer import IdlePace, StreamConsumer
 from inorder.processors.core import Fetch
 from inorder.processors.watchdog import ProblemsOf, Watchdog, require_any
 from inorder.schemas import Settings
 from inorder.schemas.catalog import load_streams
 
 CLOSE_WITHIN_S = 4
-IDLE_S, IDLE_POLLS_PER_S = 0.25, 40
-"""An idle stream notices a signal or a rebalance this soon, unless there are many streams."""
 
 
 class _Boot(faust.App.BootStrategy):  # type: ignore[misc]
@@ -51,8 +49,8 @@ def run_processor(settings: Settings, stop: threading.Event, health: Health | No
     ]
     watchdog = Watchdog(topics, health or Health(), chain(*pairs))
     require_any(pairs, lambda names: [watchdog.find(name) for name in names])
-    idle_s = max(IDLE_S, min(1, len(streams) / IDLE_POLLS_PER_S))
-    consumers = [StreamConsumer(stream, watchdog, stop, idle_s) for stream in streams]
+    pace = IdlePace.among(len(streams))
+    consumers = [StreamConsumer(stream, watchdog, stop, pace) for stream in streams]
 
     def publish(problems_of: ProblemsOf) -> None:
         for consumer in consumers:

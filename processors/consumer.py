@@ -11,7 +11,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from functools import partial
 from itertools import chain
-from typing import Any
+from typing import Any, NamedTuple, Self
 
 from inorder.broker import truncation
 from inorder.broker.clients import Cluster
@@ -20,7 +20,7 @@ from inorder.broker.topics import UNKNOWN_ID, Commit, Topic, same_topic
 from inorder.monitoring.health import Task
 from inorder.monitoring.metrics import HELD_BYTES, RECORDS_READ
 from inorder.monitoring.reports import Reorder, Report
-from inorder.processors.core import Fetch, Processor
+from inorder.processors.core import HEARTBEAT, Fetch, Processor
 from inorder.processors.formats import decoder_for
 from inorder.processors.losses import compaction_problems, needs_recovery
 from inorder.processors.publisher import Publisher
@@ -51,6 +51,18 @@ _TUNING = {
 log = logging.getLogger("inorder.processor")
 
 
+class IdlePace(NamedTuple):
+    """How often a stream with no traffic does anything. With many streams, each does less."""
+
+    poll_s: float
+    """It notices a signal or a rebalance this soon."""
+    heartbeat_us: int
+
+    @classmethod
+    def among(cls, streams: int) -> Self:
+        return cls(min(max(0.25, streams / 12), 1), HEARTBEAT * (2 if streams > 20 else 1))
+
+
 class _Stage:
     """A failure counts as over once the stream has come as far as it had before."""
 
@@ -72,9 +84,9 @@ class StreamConsumer:
     """One thread calls `fetch` and `process` in turn. Neither raises for the stream's troubles."""
 
     def __init__(
-        self, stream: Stream[Any], watchdog: Watchdog, stop: threading.Event, idle_s: float
+        self, stream: Stream[Any], watchdog: Watchdog, stop: threading.Event, pace: IdlePace
     ) -> None:
-        self.stream, self._watchdog, self._stop, self._idle_s = stream, watchdog, stop, idle_s
+        self.stream, self._watchdog, self._stop, self._pace = stream, watchdog, stop, pace
         self._topics, self._health = watchdog.topics, watchdog.health
         self._settings = settings = self._topics.cluster.settings
         self._source = Topic(stream.source_topic(settings.namespace), UNKNOWN_ID, 0)
@@ -83,7 +95,10 @@ class StreamConsumer:
         hop_s = self._reorder.hop.total_seconds()
         self._longest_gap_s = min(FETCH_GAP / 1e6, max(hop_s / 5, min(hop_s, PATIENCE_S)))
         group = stream.processor_group(settings.namespace)
-        tuning = _TUNING | {"fetch.wait.max.ms": int(2000 * idle_s)}
+        tuning = _TUNING | {
+            "fetch.wait.max.ms": int(2000 * pace.poll_s),
+            "heartbeat.interval.ms": max(1000, int(1500 * pace.poll_s)),
+        }
         self._reader = GroupReader(Cluster(settings), group, tuning)
         self._reader.subscribe([self._source.name])
         self._publisher: Publisher | None = None
@@ -146,11 +161,11 @@ class StreamConsumer:
         if self._gather_s:
             self._stop.wait(min(due_in, self._gather_s))
         elif not self._unread:
-            first = self._reader.wait(max(0, min(due_in, self._idle_s)))
+            first = self._reader.wait(max(0, min(due_in, self._pace.poll_s)))
         if self._generation != self._reader.generation or self._watchdog.is_replaced(self._source):
             self._drop()
             return None
-        if not (first or self._gather_s or self._unread or due_in <= self._idle_s):
+        if not (first or self._gather_s or self._unread or due_in <= self._pace.poll_s):
             return None
         # A backlog is taken in full batches, even if its records are so large that few fit a fetch.
         patience = PATIENCE_S if self._unread > MAX_RECORDS else 0
@@ -179,7 +194,7 @@ class StreamConsumer:
             self._processing.furthest, self._publishing.furthest = {}, {}
         self._generation = reader.generation
         if not reader.assigned or time.monotonic() < self._retry_at:
-            reader.wait(self._idle_s)
+            reader.wait(self._pace.poll_s)
             if not reader.assigned:
                 self._watchdog.check(name)
                 for task in (self._starting, self._processing.task, self._publishing.task):
@@ -197,7 +212,14 @@ class StreamConsumer:
             self._read = self._starts()
             starts = {partition: at.offset for partition, at in self._read.items()}
             reorder = self.stream.reorder_under(self._settings)
-            processor = Processor(self.stream, self._decoder, reorder, self._source.id, starts)
+            processor = Processor(
+                self.stream,
+                self._decoder,
+                reorder,
+                self._source.id,
+                starts,
+                self._pace.heartbeat_us,
+            )
             processor.buffer.credit_backlog(self._topics.ends(self._source))
             reader.start_at({(name, partition): at for partition, at in starts.items()})
         self._processor, self._read_at = processor, time.monotonic()

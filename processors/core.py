@@ -56,12 +56,13 @@ class Processor:
         reorder: tuple[Window, timedelta],
         topic_id: str,
         starts: Mapping[int, int],
+        heartbeat: int = HEARTBEAT,
     ) -> None:
         self._stream, self._decoder, self.topic_id = stream, decoder, topic_id
         self.buffer = ReorderBuffer(*reorder, names(stream.order))
         self._recent = RecentEvents(list(stream.columns))
         self._read, self._published = dict(starts), dict(starts)
-        self._heartbeat_due = ALWAYS
+        self._heartbeat, self._heartbeat_due = heartbeat, ALWAYS
         self._active: set[int] = set()
         """The partitions that have had a batch since the last heartbeat."""
         self._repeats = self._skipped = 0
@@ -90,7 +91,7 @@ class Processor:
         active = self._active
         if heartbeat := fetch.now >= self._heartbeat_due:
             self._active = set()
-            self._heartbeat_due = fetch.now - fetch.now % HEARTBEAT + HEARTBEAT
+            self._heartbeat_due = fetch.now - fetch.now % self._heartbeat + self._heartbeat
         for partition, contents in by_partition.items():
             position = min(self._read[partition], self.buffer.lowest_offset(partition))
             is_busy = position < self._read[partition] and partition in active
