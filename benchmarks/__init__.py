@@ -1,1 +1,1 @@
-"""Benchmarks, run from a checkout: `python -m benchmarks.drain --help`, and so on."""
+"""Benchmarks, run from a checkout: `python -m benchmarks.compare --help`, and so on."""

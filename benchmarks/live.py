@@ -72,7 +72,7 @@ ENTRANTS = {
     "inorder-100ms": Entrant(Inorder(_QUICK, _METRICS), 1),
     "hand-written": Entrant(PEERS["hand-written"], 1),
     "hand-written-5s": Entrant(hand_written(5), 5.5),
-    "kafka-streams": Entrant(PEERS["kafka-streams"], 2, 20, "1 s more"),
+    "kafka-streams": Entrant(PEERS["kafka-streams"], 2, 20, "for the next commit"),
     "flink": Entrant(PEERS["flink"], 1, 20, "6 min after their end"),
 }
 
