@@ -113,6 +113,7 @@ def figures(runs: Sequence[Result]) -> Row:
         f"{median(sum(r.cpu_s.values()) / r.events for r in runs) * 1e6:.1f}"
     )
     cells["Cores busy"] = f"{median(sum(r.cpu_s.values()) / r.seconds for r in runs):.2f}"
+    cells |= {"All workers, MB": "", "Largest, MB": ""}
     if runs[0].peak_mb:
         cells["All workers, MB"] = f"{max(sum(run.peak_mb) for run in runs):,.0f}"
         cells["Largest, MB"] = f"{max(max(run.peak_mb) for run in runs):,.0f}"
