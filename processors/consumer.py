@@ -25,7 +25,6 @@ from inorder.processors.formats import decoder_for
 from inorder.processors.losses import compaction_problems, needs_recovery
 from inorder.processors.publisher import Publisher
 from inorder.processors.records import Records
-from inorder.processors.reorder import FETCH_GAP
 from inorder.processors.watchdog import FAILURES, ProblemsOf, Watchdog
 from inorder.schemas import InorderError, Stream
 from inorder.schemas.errors import UnreachableError
@@ -34,6 +33,8 @@ MAX_RECORDS = 20_000
 MAX_BYTES = 16 << 20
 GATHER_RECORDS, PATIENCE_S = 2_000, 0.25
 """Each fetch has a fixed cost, so about this many records gather first, unless something is due."""
+LONGEST_GAP_S = 0.9
+"""Between fetches. A record that misses one still has all of its wait counted as held."""
 LINGER_S = 0.015
 """Long enough for Kafka to hand over what has gathered."""
 SLACK_S = 0.02
@@ -93,7 +94,7 @@ class StreamConsumer:
         self._decoder = decoder_for(stream, settings)
         self._reorder = Reorder.configured(stream, settings)
         hop_s = self._reorder.hop.total_seconds()
-        self._longest_gap_s = min(FETCH_GAP / 1e6, max(hop_s / 5, min(hop_s, PATIENCE_S)))
+        self._longest_gap_s = min(LONGEST_GAP_S, max(hop_s / 5, min(hop_s, PATIENCE_S)))
         group = stream.processor_group(settings.namespace)
         tuning = _TUNING | {
             "fetch.wait.max.ms": int(2000 * pace.poll_s),

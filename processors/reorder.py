@@ -28,8 +28,8 @@ MAX_BYTES = 64 << 20
 CLOCK_SKEW = 1_000_000
 LATE_WAIT = 250_000, 5_000_000
 """A late event waits for one hop, within these bounds, for a batch to leave with."""
-FETCH_GAP = 1_000_000
-"""The longest that records gather in Kafka between fetches, or a hop. It counts as held."""
+UNREAD = 2_000_000
+"""The time that a record waited in Kafka for a fetch counts as held, up to this or one hop."""
 NEVER, ALWAYS = 2**62, -(2**62)
 SLICE, SLICE_EVERY, PACE, LAST_SLICE = 2_000, 100_000, 4, 2_000_000
 """A large window leaves in slices of at least 2,000 events, about 100 ms apart: 4 times as fast as
@@ -88,7 +88,7 @@ class ReorderBuffer:
             rows = partition == number
             running = np.maximum.accumulate(np.maximum(newest[rows], state["newest"][number]))
             newest[rows], state["newest"][number] = running, running[-1]
-        arrived = np.maximum(clock, now - min(FETCH_GAP, self._hop))
+        arrived = np.maximum(clock, now - min(UNREAD, self._hop))
         since = np.where(offset < state["backlog_end"][partition], clock, arrived)
         late = pl.Series(LATE, state["released_before"][partition] > time)
         due = pl.Series(_DUE, since + (self._length + self._grace))

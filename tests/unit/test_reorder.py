@@ -134,11 +134,11 @@ def test_many_late_events_leave_at_once(monkeypatch):
     assert timeline.feed(3) == [1, 2, 3]
 
 
-def test_time_between_fetches_counts_as_held_but_never_more_than_a_second():
+def test_time_between_fetches_counts_as_held_but_never_more_than_two_seconds():
     timeline = Timeline()
     timeline.feed(2, waited=30)
-    assert timeline.feed(at=1004.999) == []
-    assert timeline.feed(at=1005) == [2]
+    assert timeline.feed(at=1003.999) == []
+    assert timeline.feed(at=1004) == [2]
 
 
 def test_only_partitions_that_have_been_silent_or_hold_nothing_get_a_heartbeat():
