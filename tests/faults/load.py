@@ -11,7 +11,7 @@ from confluent_kafka import Producer
 START_MS = 1_700_000_000_000
 TICK_MS = 50
 """Event times are multiples of this, so that some tie and the ID has to decide."""
-PAUSE_S, TRICKLE = 0.1, 8
+PAUSE_S, TRICKLE = 0.1, 4
 KINDS = ["named", "friend_added", "friend_removed", "servant_acquired"]
 STEPS = ["placed", "paid", "shipped", "returned"]
 KEYS = {

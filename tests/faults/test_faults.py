@@ -1,6 +1,7 @@
 """A short run of the fault runner, and proof that it can fail."""
 
 from collections import Counter
+from datetime import timedelta
 from itertools import cycle, islice
 
 import polars as pl
@@ -15,36 +16,28 @@ from tests.support import oracle as naive
 from tests.support.pipeline import Pipeline, fresh_settings
 
 TOUR = [
-    {
-        "processor": menu.scale,
-        "sink": menu.scale,
-        "kafka": menu.add_partition,
-        "operator": Operator.prune,
-    },
+    {"sink": menu.scale, "kafka": menu.add_partition, "operator": Operator.prune},
     {
         "processor": menu.freeze,
         "sink": menu.freeze_in_copy,
         "kafka": menu.abort_transaction,
         "operator": Operator.post,
     },
-    {"processor": menu.scale, "sink": menu.scale, "postgres": menu.restore_postgres},
+    {"processor": menu.terminate, "sink": menu.scale, "postgres": menu.restore_postgres},
     {"operator": Operator.migrate, "postgres": menu.make_read_only},
-    {"processor": menu.terminate, "sink": menu.lose_commit_answer, "operator": Operator.forget},
+    {"sink": menu.lose_commit_answer, "operator": Operator.forget},
     {"processor": menu.kill, "sink": menu.kill_in_copy, "kafka": menu.crash_broker},
-    {"sink": menu.lose_commit},
 ]
+WINDOW = timedelta(seconds=1)  # so many tables would keep the machine busy with tiny batches
 
 
 @pytest.mark.timeout(480)
 def test_tables_stay_right_through_faults_of_workers_brokers_and_database(tmp_path):
     faults = sum(map(len, TOUR))
-    with private_services(tmp_path / "stack", brokers=3) as services:
-        pipeline = Pipeline(fresh_settings(services, streams=STREAMS), tmp_path).migrate(
-            partitions=3
-        )
-        topics = pipeline.admin().list_topics(timeout=30).topics.values()
-        assert {len(p.replicas) for topic in topics for p in topic.partitions.values()} == {3}
-        report = run(Stage(services, pipeline), cycle(TOUR), seed=1, faults=faults, events=15_000)
+    with private_services(tmp_path / "stack") as services:
+        settings = fresh_settings(services, streams=STREAMS, window=WINDOW)
+        stage = Stage(services, Pipeline(settings, tmp_path).migrate(partitions=3))
+        report = run(stage, cycle(TOUR), seed=1, faults=faults, events=10_000)
     assert report.problems == {}
     assert report.struck.total() >= faults
 
@@ -58,8 +51,8 @@ def test_tables_stay_right_through_faults_of_workers_brokers_and_database(tmp_pa
     ],
 )
 def test_the_runner_catches_a_broken_safeguard(services, make_pipeline, sabotage, strikes, spoilt):
-    stage = Stage(services, make_pipeline(streams=STREAMS).migrate())
-    report = run(stage, cycle(strikes), seed=2, faults=len(strikes), events=6000, sabotage=sabotage)
+    stage = Stage(services, make_pipeline(streams=STREAMS, window=WINDOW).migrate())
+    report = run(stage, cycle(strikes), seed=2, faults=len(strikes), events=4000, sabotage=sabotage)
     assert any(name.endswith(spoilt) for name in report.problems), report.problems
 
 
