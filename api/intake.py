@@ -25,7 +25,7 @@ MAX_EVENTS = 10_000
 IDEMPOTENCY_KEY = "Idempotency-Key"
 
 
-class Batch(NamedTuple):
+class Posted(NamedTuple):
     records: list[Outgoing]
     ids: list[str]
     """Empty where a record's position is its ID."""
@@ -47,7 +47,7 @@ class Intake:
         self.makes_ids = bool(self.id) and stream.columns["event_id"].kind is not Kind.INTEGER
         """Integer IDs cannot be made without a risk of taking one that the sender will use."""
 
-    def read(self, body: bytes, key: str | None, now: datetime) -> Batch:
+    def read(self, body: bytes, key: str | None, now: datetime) -> Posted:
         """Raises `RefusedError` unless every event is valid.
 
         Untimed events are stamped from `now` on, a microsecond apart. With an idempotency `key`,
@@ -65,7 +65,7 @@ class Intake:
             raise RefusedError(
                 413, f"The array has {len(events):,} events; send {MAX_EVENTS:,} at most."
             )
-        batch = Batch([], [], events is parsed)
+        batch = Posted([], [], events is parsed)
         new_id, id_slot, time_slot = self._id_maker(key), self.id, self.time
         accept, write = encoder_for(self._stream).accept, dump if exact else to_json
         stamp = accumulate(repeat(TICK), initial=now).__next__

@@ -17,7 +17,7 @@ from inorder.api.access import Access, Headers
 from inorder.api.applying import APPLY_TIMEOUT_S, Applier, Published, database_time
 from inorder.api.backend import Backend
 from inorder.api.bodies import read_body
-from inorder.api.intake import IDEMPOTENCY_KEY, Batch, Intake
+from inorder.api.intake import IDEMPOTENCY_KEY, Intake, Posted
 from inorder.api.problems import invalid
 from inorder.api.wire import json_object, json_response
 from inorder.producers.timeline import TICK
@@ -70,7 +70,7 @@ class Writer:
         records = published.as_records(applier.stored_as.get(topic_id, topic_id))
         return applier.decoder.decode(records).events["event_id"].to_list()
 
-    async def _stamped_by_database(self, body: bytes, key: str | None) -> Batch:
+    async def _stamped_by_database(self, body: bytes, key: str | None) -> Posted:
         try:
             now = await self._backend.run(database_time, APPLY_TIMEOUT_S)
         except InorderError:
@@ -80,7 +80,7 @@ class Writer:
             return batch
         return self.intake.read(body, key, now)
 
-    async def _apply(self, batch: Batch, published: Published) -> Response:
+    async def _apply(self, batch: Posted, published: Published) -> Response:
         deadline = time.monotonic() + APPLY_TIMEOUT_S
         work = partial(self.applier.apply, published=published, deadline=deadline)
         try:

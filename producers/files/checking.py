@@ -9,7 +9,7 @@ from typing import Any
 
 import polars as pl
 
-from inorder.producers.files.reading import Batch, Findings
+from inorder.producers.files.reading import Chunk, Findings
 from inorder.producers.records import AHEAD, check_record_size, key_maker
 from inorder.producers.slots import essential_slots
 from inorder.schemas.columns import Kind
@@ -57,7 +57,7 @@ class Checker:
         known = {path[0] for name in model.model_fields for path in record_paths(model, name)}
         return bool(self._time and is_default(event, self._time.field)) and keys <= known
 
-    def check(self, batch: Batch, now: datetime) -> tuple[pl.DataFrame, dict[int, str]]:
+    def check(self, batch: Chunk, now: datetime) -> tuple[pl.DataFrame, dict[int, str]]:
         """The good rows' `value`, `key` and `stamped`; by place, the reasons against the rest."""
         values, stamped = self._fill_plain(batch.records)
         frame, reasons = self._validate(values)

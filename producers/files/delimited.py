@@ -12,7 +12,7 @@ from inorder.producers.files import columns
 from inorder.producers.files.cells import CellReader
 from inorder.producers.files.columns import Headings
 from inorder.producers.files.dialects import DIALECTS, EMPTY, Csv, dialect_of
-from inorder.producers.files.reading import MAX_ROW_CHARS, Batch, Findings, Options, blocks
+from inorder.producers.files.reading import MAX_ROW_CHARS, Chunk, Findings, Options, blocks
 from inorder.schemas.errors import InorderError
 
 SEPARATORS = ",;\t|"
@@ -29,7 +29,7 @@ class _Rows(NamedTuple):
 
 def read_delimited(
     text: io.TextIOWrapper, headings: Headings, options: Options, findings: Findings
-) -> Iterator[Batch]:
+) -> Iterator[Chunk]:
     csv.field_size_limit(MAX_ROW_CHARS)
     top = list(islice(iter(lambda: text.readline(MAX_ROW_CHARS), ""), HEADER_WITHIN))
     if not "".join(top).strip():
@@ -70,7 +70,7 @@ def read_delimited(
         yield _batch(table, rows)
 
 
-def _batch(table: dict[CellReader, pl.Series], rows: _Rows) -> Batch:
+def _batch(table: dict[CellReader, pl.Series], rows: _Rows) -> Chunk:
     for reader, cells in table.items():
         reader.preview(cells)
     fields = {reader.target: reader.json(cells, rows.problems) for reader, cells in table.items()}
@@ -80,7 +80,7 @@ def _batch(table: dict[CellReader, pl.Series], rows: _Rows) -> Batch:
         if (empty := reader.empty_text(cells)).any()
     }
     identities = columns.records(fields) if with_empty_text else None
-    return Batch(columns.records(fields | with_empty_text), rows.lines, rows.problems, identities)
+    return Chunk(columns.records(fields | with_empty_text), rows.lines, rows.problems, identities)
 
 
 def _has_backslash(text: io.TextIOWrapper) -> bool:

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from inorder.producers.files.columns import Headings
 from inorder.producers.files.jsons import decode_extent, fields_of
-from inorder.producers.files.reading import Batch
+from inorder.producers.files.reading import Chunk
 from inorder.schemas.columns import Kind
 from inorder.schemas.nested import dump
 
@@ -23,7 +23,7 @@ def is_dump(start: str, headings: Headings) -> bool:
     return bool(fields_of(value)) and (value != line or bool(_AVRO_UNION.search(start)))
 
 
-def values_of(batch: Batch, headings: Headings) -> Batch:
+def values_of(batch: Chunk, headings: Headings) -> Chunk:
     """A line in which no value is found stays as it is, to be refused as a bad row."""
     values = (_value(line.decode(), headings) for line in batch.records)
     return replace(batch, records=[_without_unions(value, headings) for value in values])

@@ -13,7 +13,7 @@ from inorder.producers.files.reading import (
     BATCH_CHARS,
     BATCH_ROWS,
     MAX_ROW_CHARS,
-    Batch,
+    Chunk,
     Findings,
     Options,
     blocks,
@@ -37,16 +37,16 @@ def fields_of(record: str | bytes) -> dict[str, Any]:
     return fields if isinstance(fields, dict) else {}
 
 
-def without_tombstones(batch: Batch, findings: Findings) -> Batch:
+def without_tombstones(batch: Chunk, findings: Findings) -> Chunk:
     """`null` is how a dump of a topic shows a record that has no value."""
     if b"null" not in batch.records:
         return batch
     kept = [index for index, record in enumerate(batch.records) if record != b"null"]
     findings.tombstones += len(batch.records) - len(kept)
-    return Batch([batch.records[i] for i in kept], [batch.places[i] for i in kept])
+    return Chunk([batch.records[i] for i in kept], [batch.places[i] for i in kept])
 
 
-def with_times(batch: Batch, readers: Sequence[TimeReader], options: Options) -> Batch:
+def with_times(batch: Chunk, readers: Sequence[TimeReader], options: Options) -> Chunk:
     """Times are read as in a table. A record in which none changes keeps its own text."""
     if not (options.time_formats or options.zone or _has_written_date(batch.records, readers)):
         return batch
@@ -78,7 +78,7 @@ def _member(fields: dict[str, Any], name: str) -> dict[str, Any]:
     return inner if isinstance(inner := fields.get(name), dict) else {}
 
 
-def read_json_lines(text: IO[str]) -> Iterator[Batch]:
+def read_json_lines(text: IO[str]) -> Iterator[Chunk]:
     first = 1
     for block in blocks(text):
         lines = block.encode().splitlines()  # of bytes, which end only at CR and LF
@@ -86,13 +86,13 @@ def read_json_lines(text: IO[str]) -> Iterator[Batch]:
         places = range(first, first + len(lines))
         first = places.stop
         if all(records):
-            yield Batch(records, places)
+            yield Chunk(records, places)
         elif any(records):
             kept = [place for place, record in zip(places, records, strict=True) if record]
-            yield Batch(list(filter(None, records)), kept)
+            yield Chunk(list(filter(None, records)), kept)
 
 
-def read_json(text: IO[str]) -> Iterator[Batch]:
+def read_json(text: IO[str]) -> Iterator[Chunk]:
     """An array of events, or events one after another."""
     records: list[bytes] = []
     places: list[int] = []
@@ -102,10 +102,10 @@ def read_json(text: IO[str]) -> Iterator[Batch]:
         places.append(line)
         size += len(value)
         if len(records) == BATCH_ROWS or size > BATCH_CHARS:
-            yield Batch(records, places)
+            yield Chunk(records, places)
             records, places, size = [], [], 0
     if records:
-        yield Batch(records, places)
+        yield Chunk(records, places)
 
 
 class _Scanner:

@@ -11,7 +11,7 @@ import polars as pl
 from inorder.producers.files import columns
 from inorder.producers.files.cells import embedded
 from inorder.producers.files.columns import Headings, as_json
-from inorder.producers.files.reading import BATCH_ROWS, Batch, Findings, Options
+from inorder.producers.files.reading import BATCH_ROWS, Chunk, Findings, Options
 from inorder.producers.files.times import TimeReader
 from inorder.schemas.columns import Kind
 from inorder.schemas.errors import InorderError
@@ -19,7 +19,7 @@ from inorder.schemas.errors import InorderError
 
 def read_parquet(
     file: IO[bytes], headings: Headings, options: Options, findings: Findings
-) -> Iterator[Batch]:
+) -> Iterator[Chunk]:
     options.refuse("Parquet", "encoding", "decimal", "nulls", "verbatim")
     findings.unit = "row"
     with tempfile.TemporaryDirectory() as folder:
@@ -40,7 +40,7 @@ def read_parquet(
                     target: _json(values, TimeReader(target, options, findings), problems)
                     for target, values in zip(targets.values(), frame, strict=True)
                 }
-                yield Batch(columns.records(fields), range(first, first + len(frame)), problems)
+                yield Chunk(columns.records(fields), range(first, first + len(frame)), problems)
                 first += len(frame)
         except (pl.exceptions.PolarsError, pl.exceptions.PanicException) as error:
             raise InorderError(f"it cannot be read ({str(error).splitlines()[0]}).") from None

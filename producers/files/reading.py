@@ -43,7 +43,7 @@ class Options:
 
 
 @dataclass(frozen=True)
-class Batch:
+class Chunk:
     records: list[bytes]
     """One JSON text for each row."""
     places: Sequence[int]

@@ -17,7 +17,7 @@ from inorder.producers.files.delimited import read_delimited
 from inorder.producers.files.dialects import DIALECTS
 from inorder.producers.files.jsons import read_json, read_json_lines, with_times, without_tombstones
 from inorder.producers.files.parquet import read_parquet
-from inorder.producers.files.reading import Batch, Findings, Options
+from inorder.producers.files.reading import Chunk, Findings, Options
 from inorder.producers.files.times import TimeReader
 from inorder.schemas.errors import InorderError
 from inorder.schemas.stream import Stream
@@ -40,7 +40,7 @@ def seekable(file: IO[bytes]) -> Iterator[IO[bytes]]:
 
 def read(
     file: IO[bytes], name: str, stream: Stream[Any], options: Options, findings: Findings
-) -> Generator[Batch, None, None]:
+) -> Generator[Chunk, None, None]:
     """The rows of a seekable file, in bounded batches."""
     encoding = options.encoding or "utf-8"
     try:
@@ -79,7 +79,7 @@ def read(
 
 def _read_records(
     text: IO[str], kind: str, headings: Headings, options: Options, findings: Findings
-) -> Iterator[Batch]:
+) -> Iterator[Chunk]:
     options.refuse("JSON", "columns", "decimal", "nulls", "verbatim")
     times = [TimeReader(target, options, findings) for target in headings.times]
     for batch in read_json(text) if kind == "json" else read_json_lines(text):

@@ -9,7 +9,7 @@ from typing import IO, Any, cast
 import polars as pl
 
 from inorder.producers.files.checking import PENDING, Checker, Validate, id_start
-from inorder.producers.files.reading import Batch, Findings
+from inorder.producers.files.reading import Chunk, Findings
 from inorder.producers.records import Outgoing
 from inorder.schemas.frames import TIME
 from inorder.schemas.stream import Stream
@@ -41,7 +41,7 @@ class Staged:
         """What this file's made-up IDs have in common."""
         return id_start(self._digest.digest())
 
-    def add(self, batch: Batch, findings: Findings, *, stamp: bool) -> dict[int, str]:
+    def add(self, batch: Chunk, findings: Findings, *, stamp: bool) -> dict[int, str]:
         """Keep the next batch's good rows. Returns, by place, the reasons against the others."""
         checker = self._checker
         if not batch.records:

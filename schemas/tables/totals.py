@@ -175,7 +175,15 @@ class Totals(Declaration):
             what = repr(tallied[0]) if tallied else "Sessions" if has_sessions else "SQL"
             raise DeclarationError(f"{what} needs the default strategy; remove strategy=.")
         unstored = table.parts.keys() - {cell.column.name for cell in table.cells}
+        texts = {
+            c.column.name for c in table.cells if type_of(c.column) == Kind.TEXT and table.is_typed
+        }
         for index in self.indexes if isinstance(self.indexes, list | tuple) else ():
+            for name in texts.intersection(field_names(index, "an index")):
+                raise DeclarationError(
+                    f"{name!r} is text of any length, which an index may not hold; "
+                    "remove it from indexes."
+                )
             for name in unstored.intersection(field_names(index, "an index")):
                 raise DeclarationError(
                     f"{name!r} is worked out as it is read, and cannot be indexed; "

@@ -87,3 +87,9 @@ def test_processors_aggregate_whatever_needs_no_sql():
     zoned = declare(window=Calendar("day", zone="Europe/Paris"))
     assert (zoned.is_aggregated, zoned.needs_sql) == (False, False)
     assert not declare({"n": Sum("units * 2")}).is_aggregated
+
+
+def test_an_extreme_of_text_cannot_be_indexed():
+    assert declare({"most": Max("units")}, indexes=["most"]).indexes == (("most",),)
+    with pytest.raises(DeclarationError, match="'last' is text of any length"):
+        declare({"last": Max("shop")}, indexes=["last"])
