@@ -2,6 +2,7 @@
 
 import time
 from collections import defaultdict
+from collections.abc import Callable
 from math import inf
 from typing import Any
 
@@ -14,6 +15,8 @@ from inorder.sinks.engines.contract import Engine, Transaction
 SWOLLEN_BYTES = 1 << 20
 CATCHING_UP_S = 30.0
 """How long roll-ups wait for a backlog to clear: fewer of them cost less in all."""
+CAUGHT_UP_S = 0.4
+"""A backlog has cleared once the sink has had nothing to apply for this long."""
 EXPIRE_S = 3600.0
 VACUUM_AFTER_S = 0.03
 """Of time spent rolling up, which stands for the number of rows that were drained."""
@@ -27,8 +30,10 @@ def queues(db: Database, stream: Stream[Any]) -> list[str]:
 class Upkeep:
     """Ticks the tables that one stream reaches: roll-ups after a write, and timeouts always."""
 
-    def __init__(self, db: Database, stream: Stream[Any]) -> None:
-        self._db, self._stream = db, stream
+    def __init__(
+        self, db: Database, stream: Stream[Any], is_applying: Callable[[], bool] = lambda: False
+    ) -> None:
+        self._db, self._stream, self._is_applying = db, stream, is_applying
         self._engines: list[Engine[Any]] = []
         self._pending: set[Engine[Any]] = set()
         self._due: dict[Engine[Any], float] = {}
@@ -55,7 +60,10 @@ class Upkeep:
                 if (pause := engine.pause(0)) is not None:
                     self._pending.add(engine)
                     self._due.setdefault(engine, now + pause)
-        delay = CATCHING_UP_S if now < self._behind_at + 1 else 0
+        is_behind = now < self._behind_at + CAUGHT_UP_S
+        if is_behind and self._is_applying():
+            self._behind_at = now
+        delay = CATCHING_UP_S if is_behind else 0
         for engine in sorted(self._pending, key=self._due.__getitem__):
             if now >= self._due[engine] + (0 if engine.follows_clock else delay):
                 self._tick(engine)

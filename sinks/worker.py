@@ -38,7 +38,7 @@ CLASHING_S = 8
 """Transactions often clash for a moment. After this long, it is a problem."""
 LONGEST_PAUSE_S = 3
 CONFIRM_S = 3
-UPKEEP_S, UPKEEP_RETRY_S, UPKEEP_ENDS_WITHIN_S = 0.25, 2, 2
+UPKEEP_S, UPKEEP_RETRY_S, UPKEEP_ENDS_WITHIN_S = 0.15, 2, 2
 
 _TUNING = {"fetch.max.bytes": 8 << 20, "queued.max.messages.kbytes": 16 << 10}
 _CONFIRMING = Task(EVERY_STREAM, "waiting for PostgreSQL")
@@ -65,7 +65,7 @@ class Sink:
         require_any(streams, lambda stream: db.transact(lambda: registry.check(db, stream)))
         self._db, self._health = db, health
         self._upkeep_db = Database(settings, "sink")
-        self._upkeeps = {stream.name: Upkeep(self._upkeep_db, stream) for stream in streams}
+        self._upkeeps = {s.name: Upkeep(self._upkeep_db, s, self._is_applying) for s in streams}
         names = [stream.ordered_topic(settings.namespace) for stream in streams]
         self._watchdog = Watchdog(Topics(Cluster(settings)), health, names)
         require_any(names, self._watchdog.find)
@@ -108,6 +108,9 @@ class Sink:
                         took_s = time.monotonic() - began
                         self._fail(self._upkeep_db, task, error, took_s)
                         retry_at[task] = time.monotonic() + max(UPKEEP_RETRY_S, took_s)
+
+    def _is_applying(self) -> bool:
+        return any(writer.size for writer in self._writers.values())
 
     def _report(self, problems_of: ProblemsOf) -> None:
         reports = {name: Report(problems_of(w.stream.name)) for name, w in self._writers.items()}

@@ -211,5 +211,5 @@ class StreamWriter:
 
 def _is_backlog(deliveries: Sequence[Delivery], events: int) -> bool:
     """Whether these were many events, and old ones."""
-    newest = max(delivery.batch.header.watermark or 0 for delivery in deliveries)
-    return events >= BACKLOG_EVENTS and newest / 1e6 < time.time() - BACKLOG_AGE_S
+    oldest = min(delivery.batch.header.watermark or 0 for delivery in deliveries)
+    return events >= BACKLOG_EVENTS and oldest / 1e6 < time.time() - BACKLOG_AGE_S

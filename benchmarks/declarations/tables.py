@@ -72,6 +72,8 @@ match os.environ["BENCHMARK_CASE"]:
         calls["friend_calls_1m"] = each_minute("friend", calls=Count(), users=callers)
     case "fold":
         ours["reservations"] = Fold(reserve, row=Reservation)
+    case "two-folds":
+        ours["reservations"] = Fold(reserve, row=Reservation)
         calls["callers"] = Fold(call, row=Caller, key="caller_id")
     case "daylong":
         day = Hopping(timedelta(hours=24), MINUTE)

@@ -46,14 +46,15 @@ def _distinct(events: Events, tables: Tables) -> list[Table]:
     ]
 
 
-def _fold(events: Events, tables: Tables) -> list[Table]:
+def _fold(_: Events, tables: Tables) -> list[Table]:
+    states = tables["reservations"].rows.drop("event_time")
+    return [Table("reservations", ["reservation_id"], states, "reservation_id <> 'closer'")]
+
+
+def _two_folds(events: Events, tables: Tables) -> list[Table]:
     callers = in_order(events["friend-calls"]).group_by("caller_id")
     rows = callers.agg(calls=pl.len(), friend=pl.last("friend"))
-    states = tables["reservations"].rows.drop("event_time")
-    return [
-        Table("reservations", ["reservation_id"], states, "reservation_id <> 'closer'"),
-        Table("callers", ["caller_id"], rows, "caller_id <> 'closer'"),
-    ]
+    return [*_fold(events, tables), Table("callers", ["caller_id"], rows, "caller_id <> 'closer'")]
 
 
 def _daylong(_: Events, tables: Tables) -> list[Table]:
@@ -98,6 +99,7 @@ KINDS = [
     _variant("sessions", _sessions),
     _variant("distinct", _distinct),
     _variant("fold", _fold),
+    _variant("two-folds", _two_folds),
     Workload("query", _SHOP, _order_facts, declared("shop")),
 ]
 DAYLONG = _variant("daylong", _daylong)

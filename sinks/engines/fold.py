@@ -1,7 +1,8 @@
 """Keeps `State`, `Latest` and `Fold` tables by folding each key's events onto its state.
 
 A hidden table holds each key's state. It outlives the visible row, and its row is the key's lock.
-Of two sinks that both take a key for new, one fails on that table's primary key and tries again.
+Of two sinks that both take a key for new, one fails on that table's primary key. It then tries
+again with care, claiming its keys first, so that the other waits for it.
 """
 
 from collections.abc import Mapping, Sequence
@@ -37,7 +38,7 @@ from inorder.sinks.engines.refolding import PINNED, Refolded, Refolder
 from inorder.sinks.engines.timeline import TIME
 
 TIMEOUTS_AT_ONCE = 5_000
-TICK_S = 0.4
+TICK_S = 0.25
 
 _INSTANT = timedelta(microseconds=1)
 _GONE = Column("_gone", Kind.BOOLEAN)
@@ -79,7 +80,7 @@ class FoldEngine(Engine[KeyedTable]):
         if (lines := folder.timeline.of_events(added)).is_empty():
             return None
         firsts = lines.unique(key, keep="first", maintain_order=True)
-        before = self._lock(tx, firsts)
+        before = self._claim(tx, firsts) if self._may_clash(tx) else self._lock(tx, firsts)
         late = self._overtaken(firsts, before)
         parts = []
         if late.height < firsts.height:
@@ -255,8 +256,9 @@ class FoldEngine(Engine[KeyedTable]):
         after = after.with_columns(pl.col(COUNT.name).is_null().alias(_GONE.name))
         known = having(after, before[self.key])
         new = having(after, before[self.key], wanted=False)
-        copy_in(tx.db, self.states.name, new.filter(~pl.col(_GONE.name)), self.states.columns)
-        self._merge(tx, self.states, known, _GONE)
+        if not self._may_clash(tx):
+            copy_in(tx.db, self.states.name, new.filter(~pl.col(_GONE.name)), self.states.columns)
+        self._merge(tx, self.states, after if self._may_clash(tx) else known, _GONE)
         if tx.optimistic or tx.is_backfill:
             copy_in(tx.db, self.name, self.folder.rows(new), self.visible.columns)
         self._merge(tx, self.visible, known if tx.optimistic or tx.is_backfill else after, ABSENT)
@@ -267,6 +269,21 @@ class FoldEngine(Engine[KeyedTable]):
             parameters = Parameters()
             given = bound(rows, [*into.columns, gone], parameters)
             tx.db.execute(into.merge(given, f"given.{gone.name}"), *parameters)
+
+    def _may_clash(self, tx: Transaction) -> bool:
+        """Whether a careful transaction should expect another to bring the same new keys."""
+        source, *others = self.table.sources
+        is_partitioned = not others and source.stream.key in names(source.key)
+        return not (tx.optimistic or tx.is_backfill or is_partitioned)
+
+    def _claim(self, tx: Transaction, keys: pl.DataFrame) -> pl.DataFrame:
+        """As `_lock`, but a new key is locked too, by a blank state that `_write` replaces."""
+        parameters = Parameters()
+        given = bound(keys[self.key].sort(self.key), self.table.key_columns, parameters)
+        tx.db.run(
+            "claim_keys", *parameters, states=quote(self.states.name), given=given, **self._names
+        )
+        return self._read(tx, self.states, keys[self.key], "").drop_nulls(COUNT.name)
 
     def _lock(self, tx: Transaction, keys: pl.DataFrame) -> pl.DataFrame:
         return self._read(tx, self.states, keys[self.key].sort(self.key), "FOR NO KEY UPDATE")

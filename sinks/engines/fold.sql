@@ -6,6 +6,11 @@ SELECT own.* FROM {given}, LATERAL (
     SELECT * FROM {relation} AS own WHERE ({own_key}) = ({given_key}) OFFSET 0 {lock}
 ) AS own;
 
+-- name: claim_keys
+-- DO UPDATE locks a row that is there, even though it changes none.
+INSERT INTO {states} ({key}) SELECT {given_key} FROM {given}
+ON CONFLICT ({key}) DO UPDATE SET _count = NULL WHERE false;
+
 -- name: events_of_keys
 SELECT line.* FROM {given}, LATERAL (
     SELECT {values} FROM {history} AS event

@@ -3,15 +3,17 @@
 import random
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from datetime import timedelta
 
 import pytest
+from pydantic import BaseModel
 
 from inorder.operations.audit import audit
 from inorder.operations.prune import prune
 from inorder.operations.rebuild import rebuild
 from inorder.postgres.database import Database
-from inorder.schemas import Count, Stream, Totals, bundled
+from inorder.schemas import Count, Fold, Stream, Totals, bundled
 from tests.support.direct import tick, waiting, write, write_all
 from tests.support.events import START, call
 from tests.support.machines import assert_machine, machine_stream, random_moves, random_steps, step
@@ -34,6 +36,30 @@ def test_two_sinks_with_one_key_that_has_no_row_yet(make_direct, first):
         other.result()
     assert direct.value("SELECT status FROM states") == "b"
     assert direct.query("TABLE anomalies") == []
+
+
+def test_a_careful_sink_waits_for_a_new_key_rather_than_fail_on_it(make_direct):
+    class Caller(BaseModel):
+        friends: str
+
+    def add(row, event):
+        return Caller(friends=(row.friends if row else "") + event.friend)
+
+    callers = Fold(add, row=Caller, key="caller_id")
+    direct = make_direct(stream := replace(bundled.friend_calls, tables={"callers": callers}))
+    first, second = call(0, "a"), call(1, "b")
+
+    def write_once():
+        with Database(direct.settings, "sink") as db, db.transaction():
+            write(db, stream, [first])
+
+    with ThreadPoolExecutor() as threads:
+        with direct.db.transaction():
+            write(direct.db, stream, [second])
+            other = threads.submit(write_once)
+            eventually(lambda: waiting(direct))
+        other.result()
+    assert direct.value("SELECT array_agg(friends) FROM callers") == ["ab"]
 
 
 def test_sinks_that_deadlock_on_the_history_both_finish(make_direct):

@@ -25,6 +25,19 @@ def test_roll_ups_wait_half_a_minute_at_most_for_a_backlog(make_direct, monkeypa
     assert direct.value("SELECT sum(calls) FROM friend_call_counts") == 15
 
 
+def test_a_long_transaction_does_not_end_a_backlog(make_direct, monkeypatch):
+    direct, now = make_direct(friend_calls), 0
+    monkeypatch.setattr(upkeep, "time", SimpleNamespace(monotonic=lambda: now))
+    keeper = upkeep.Upkeep(direct.db, friend_calls, is_applying=lambda: now < 3)
+    direct.apply(friend_calls, [call(0, "f")])
+    keeper.wake(behind=True)
+    left = []
+    for now in (step / 4 for step in range(16)):  # noqa: B007
+        keeper.run()
+        left.append(direct.value(DELTAS))
+    assert left == [1] * 13 + [0] * 3
+
+
 def test_roll_ups_resume_once_the_backlog_is_gone(make_direct, monkeypatch):
     direct, now = make_direct(friend_calls), 0
     monkeypatch.setattr(upkeep, "time", SimpleNamespace(monotonic=lambda: now))
