@@ -49,6 +49,7 @@ class Upkeep:
     def run(self) -> None:
         """Do what is due. A table that fails goes behind the others."""
         now = time.monotonic()
+        is_behind = now < self._behind_at + CAUGHT_UP_S
         if self._woken:
             if now >= self._expired_at + EXPIRE_S:
                 with self._db.transaction():
@@ -59,8 +60,9 @@ class Upkeep:
             for engine in self._engines:
                 if (pause := engine.pause(0)) is not None:
                     self._pending.add(engine)
-                    self._due.setdefault(engine, now + pause)
-        is_behind = now < self._behind_at + CAUGHT_UP_S
+                    due = self._due.setdefault(engine, now + pause)
+                    if is_behind:  # so that the roll-up follows the backlog's end
+                        self._due[engine] = min(due, now + pause)
         if is_behind and self._is_applying():
             self._behind_at = now
         delay = CATCHING_UP_S if is_behind else 0
