@@ -228,12 +228,11 @@ class FoldEngine(Engine[KeyedTable]):
         starts = right.starts.with_columns(_key=key_texts(right.starts[self.key]))
         self._run(tx, "drop_anomalies_since", starts, [_KEY_TEXT, THROUGH], self.name)
         self._note(tx, right.joined("checkpoints"), right.joined("anomalies"))
-        states = right.states.with_columns(pl.lit(False).alias(_GONE.name))
-        states = since[self.key].join(states, on=self.key, how="left").sort(self.key)
-        states = states.with_columns(pl.col(_GONE.name, ABSENT.name).fill_null(True))
+        states = since[self.key].join(right.states, on=self.key, how="left").sort(self.key)
+        states = states.with_columns(pl.col(ABSENT.name).fill_null(True))
         if self.table.feed:
             feed.record(tx, self.table, self.folder.steps(before, states), repair=True)
-        return states.drop(_GONE.name)
+        return states
 
     def _note(
         self, tx: Transaction, checkpoints: pl.DataFrame | None, anomalies: pl.DataFrame | None
@@ -256,12 +255,16 @@ class FoldEngine(Engine[KeyedTable]):
         after = after.with_columns(pl.col(COUNT.name).is_null().alias(_GONE.name))
         known = having(after, before[self.key])
         new = having(after, before[self.key], wanted=False)
-        if not self._may_clash(tx):
+        if self._may_clash(tx):
+            self._merge(tx, self.states, after, _GONE)
+        else:
             copy_in(tx.db, self.states.name, new.filter(~pl.col(_GONE.name)), self.states.columns)
-        self._merge(tx, self.states, after if self._may_clash(tx) else known, _GONE)
+            self._merge(tx, self.states, known, _GONE)
         if tx.optimistic or tx.is_backfill:
             copy_in(tx.db, self.name, self.folder.rows(new), self.visible.columns)
-        self._merge(tx, self.visible, known if tx.optimistic or tx.is_backfill else after, ABSENT)
+            self._merge(tx, self.visible, known, ABSENT)
+        else:
+            self._merge(tx, self.visible, after, ABSENT)
         return FrameChange(self.folder.rows(after), self.folder.rows(before))
 
     def _merge(self, tx: Transaction, into: StoredTable, rows: pl.DataFrame, gone: Column) -> None:
