@@ -9,7 +9,7 @@ import polars as pl
 from psycopg.types.json import Jsonb
 
 from inorder.broker.readers import read_ranges
-from inorder.broker.topics import MissingTopicError, Topics, same_topic
+from inorder.broker.topics import MissingTopicError, Topics
 from inorder.operations import dead_letters
 from inorder.operations.mentions import Mentions, spelling
 from inorder.operations.prune import finish_prune, is_half_pruned
@@ -119,14 +119,8 @@ def extent_of(db: Database, stream: Stream[Any], topics: Topics | None) -> Exten
     with suppress(MissingTopicError):
         if topics:
             source = topics.find(stream.source_topic(db.namespace))
-            topic_id, firsts = progress.lasting_id(positions, source.id), topics.firsts(source)
-            applied = {
-                p: a.position for p, a in positions.items() if same_topic(a.topic_id, source.id)
-            }
-            unapplied = {
-                partition: range(max(firsts[partition], applied.get(partition, 0)), end)
-                for partition, end in topics.ends(source).items()
-            }
+            topic_id = progress.lasting_id(positions, source.id)
+            unapplied = progress.unapplied(positions, topics, source)
             ends |= {f"{topic_id}:{p}": offsets.stop for p, offsets in unapplied.items()}
             return Extent(ends, topic_id, unapplied)
     return Extent(ends)

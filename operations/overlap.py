@@ -74,20 +74,16 @@ def _from_files(
 ) -> Iterator[pl.DataFrame]:
     topics = Topics(Cluster(settings))
     source = topics.find(stream.source_topic(settings.namespace))
-    firsts, applied = topics.firsts(source), {}
+    positions = {}
     if settings.database:
         with Database(settings) as db, db.transaction():
             # The positions first: an event that is applied meanwhile is then seen twice.
-            positions = progress.positions(db, stream.name).items()
-            applied = {number: at.position for number, at in positions if at.topic_id == source.id}
+            positions = progress.positions(db, stream.name)
             query = statement("events_from_files", history=quote(stream.history))
             yield from read_chunks(db, list(stream.columns.values()), query, *period)
-    elif any(firsts.values()):
+    elif any(topics.firsts(source).values()):
         raise InorderError("Kafka no longer has the oldest events, and INORDER_DATABASE is unset.")
-    ranges = {
-        number: range(max(firsts[number], applied.get(number, 0)), end)
-        for number, end in topics.ends(source).items()
-    }
+    ranges = progress.unapplied(positions, topics, source)
     group, decoder = stream.processor_group(settings.namespace), decoder_for(stream, settings)
     has_made_id = re.compile(_MADE_ID.encode()).search
     for messages in read_ranges(topics.cluster, group, source.name, ranges):

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import NamedTuple, Self
 
-from inorder.broker.topics import UNKNOWN_ID, same_topic
+from inorder.broker.topics import UNKNOWN_ID, Topic, Topics, same_topic
 from inorder.postgres.database import Database
 from inorder.processors.batches import Header
 from inorder.schemas import InorderError
@@ -65,6 +65,16 @@ def position_in(positions: Mapping[int, Position], partition: int) -> Position:
     """A partition that was added later starts at 0."""
     other = next(iter(positions.values()))
     return positions.get(partition) or other._replace(start=0, position=0, watermark=None)
+
+
+def unapplied(positions: Mapping[int, Position], topics: Topics, source: Topic) -> dict[int, range]:
+    """By partition, the offsets that the source topic holds and that are not yet applied."""
+    firsts = topics.firsts(source)
+    applied = {p: at.position for p, at in positions.items() if same_topic(at.topic_id, source.id)}
+    return {
+        partition: range(max(firsts[partition], applied.get(partition, 0)), end)
+        for partition, end in topics.ends(source).items()
+    }
 
 
 def lasting_id(positions: Mapping[int, Position], topic_id: str) -> str:
