@@ -10,7 +10,7 @@ from operator import getitem
 from typing import Any
 from uuid import UUID
 
-from inorder.processors.opening import Headers, Unframer
+from inorder.processors.opening import Headers, Unframer, is_framed
 from inorder.schemas import InvalidEventError, Record, Stream
 from inorder.schemas.columns import Column, Kind
 from inorder.schemas.formats import CloudEvents, Debezium, Envelope
@@ -153,8 +153,9 @@ class Mentions:
         return [value for value in values if value is not None]
 
     def _key(self, key: bytes | None, headers: Headers) -> Any:
-        is_framed = key and (key[0] == 0 or "__key_schema_id" in headers)
-        return self._parsed(key, headers, "key") if is_framed else _text(key)
+        if key and is_framed(key, headers):
+            return self._parsed(key, headers, "key")
+        return _text(key)
 
     def _names(self, field: str) -> list[str]:
         return [field, *(former for former, name in self._former.items() if name == field)]

@@ -97,7 +97,7 @@ class Opener:
         return fields
 
     def _key(self, key: bytes | None, headers: Headers, name: str) -> Any:
-        if key and self._unframer and (key[0] == 0 or "__key_schema_id" in headers):
+        if key and self._unframer and is_framed(key, headers):
             data = self._unframer.read(key, headers, "key")[0]
             return loaded(data) if isinstance(data, bytes) else data
         return self._text(key, name)
@@ -134,6 +134,11 @@ class Opener:
             return dump(data, exact=exact)
         except ValueError as error:
             raise InvalidEventError(printable(str(error))) from None
+
+
+def is_framed(key: bytes, headers: Headers) -> bool:
+    """Whether a record's key has a schema ID, in front of it or in a header."""
+    return key[0] == 0 or "__key_schema_id" in headers
 
 
 def loaded(text: bytes, *, exact: bool = True) -> Any:
